@@ -1,0 +1,5 @@
+"""Everything that knows DICOM or the outside world."""
+
+from importlib.metadata import version
+
+__version__ = version("mediastinode")

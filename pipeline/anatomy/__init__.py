@@ -1,0 +1,1 @@
+"""Where things are: lungs, airways, spine, and the structures of the mediastinum."""

@@ -1,0 +1,1 @@
+"""Finding nodes: the forest, level set and committee of the paper, and the network."""

@@ -1,0 +1,1 @@
+"""Datasets, simulation, training and evaluation. Inference never imports this package."""
