@@ -1,6 +1,7 @@
 """The pipeline's answer. All but `Findings.maps` is plain data that JSON can hold."""
 
 from dataclasses import dataclass, field
+from datetime import date
 from enum import StrEnum, auto
 
 from pipeline.options import MethodName, Side
@@ -22,6 +23,28 @@ class Flag(StrEnum):
     NECROTIC = auto()
 
 
+class Origin(StrEnum):
+    DETECTED = auto()
+    CONTOUR = auto()  # given by the caller
+    REMEASURED = auto()  # not detected, but found where the prior had it
+    REVIEWER = auto()  # segmented from a reviewer's click
+
+
+class Novelty(StrEnum):
+    POSSIBLE = auto()  # enlarged, and without a match in the prior
+    CONFIRMED = auto()  # by a reviewer; only this counts as progression
+
+
+class Response(StrEnum):
+    """Of the nodes alone, which is not the patient's overall response."""
+
+    COMPLETE = auto()
+    PARTIAL = auto()
+    STABLE = auto()
+    PROGRESSION = auto()
+    NOT_EVALUABLE = auto()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lesion:
     id: int  # nodes from 1, then masses; its value in `Maps.nodes`
@@ -35,12 +58,18 @@ class Lesion:
     confidence: float
     flags: tuple[Flag, ...] = ()
     tracking_uid: str | None = None  # kept from a prior or an earlier revision, else given later
+    origin: Origin = Origin.DETECTED
+    is_target: bool = False  # chosen by a reviewer, at this visit or at the baseline
+    prior_short_axis_mm: float | None = None  # None: not measured in the prior
+    change_mm: float | None = None  # of the short axis, since the prior
+    new: Novelty | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Node(Lesion):
     station: str | None  # "4R", "7"; None outside the IASLC map
     runner_up: str | None = None
+    station_reviewed: bool = False  # a reviewer set the station
     side: Side | None
     zone: str | None
     recist: Recist
@@ -56,11 +85,47 @@ class Mass(Lesion):
     stations: tuple[str, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class NotEvaluable:
+    """An earlier node or mass that was not found again. It is looked for at every later visit."""
+
+    tracking_uid: str | None
+    stations: tuple[str, ...]  # a node's one station, or a mass's several
+    is_mass: bool = False
+    is_target: bool = False
+    last_short_axis_mm: float
+    measured_in_prior: bool = True  # False: the last measurement is from a visit before it
+    expected_lps_mm: Point  # in this scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class FollowUp:
+    """Present when a prior was used. Each lesion holds its own change."""
+
+    prior_date: date | None
+    not_evaluable: tuple[NotEvaluable, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """RECIST 1.1 for the nodes. Present once a reviewer has chosen a baseline and targets."""
+
+    is_baseline: bool  # this scan is the baseline: no changes and no response yet
+    baseline_date: date | None = None  # None at the baseline itself, and where unknown
+    baseline_sum_mm: float
+    nadir_sum_mm: float  # the smallest sum before this visit, the baseline's included
+    sum_mm: float | None  # of the targets' short axes; None when one is not evaluable
+    change_from_baseline_percent: float | None = None
+    change_from_nadir_percent: float | None = None
+    response: Response | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Maps:
     nodes: Volume  # uint16 ids on a crop of the scan's own grid
     anatomy: Volume  # Structure values, traced and threshold ones together
     stations: Volume  # values of the station table
+    ct: Volume | None = None  # int16 HU of the chest's box, coarse: what a later visit registers to
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +140,21 @@ class Findings:
     tumor_side: Side | None = None
     n_category: str | None = None  # by size, and only when the tumour's side is given
     malignancy_model: str | None = None
+    follow_up: FollowUp | None = None
+    assessment: Assessment | None = None
+    reviewed: bool = False
     warnings: tuple[Reason, ...] = ()
     timings_s: dict[str, float] = field(default_factory=dict)
     maps: Maps = field(repr=False, compare=False)
+
+    @property
+    def lesions(self) -> tuple[Node | Mass, ...]:
+        return (*self.nodes, *self.masses)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The same patient's latest earlier result, with its maps and tracking UIDs."""
+
+    findings: Findings
+    study_date: date | None = None
