@@ -1,0 +1,120 @@
+"""Segment a node from one point inside it."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+from scipy.special import expit
+
+from pipeline.characterization.diffusion import diffuse, estimate_noise
+from pipeline.characterization.rays import REACH_MM, fit_surface
+from pipeline.reasons import Code, Refusal
+from pipeline.volume import Grid, Volume
+
+AIR_BELOW_HU = -200
+FAT_BELOW_HU = -30  # the usual upper limit of adipose tissue
+DENSE_ABOVE_HU = 220  # no soft tissue enhances this much
+WINDOW_HU = (-150, 350)  # so that air and bone do not bleed into their neighbours
+WORK_SPACING_MM = (2.0, 0.8, 0.8)  # finer scans are averaged: cost must not follow resolution
+CLICK_RADIUS_MM = 2.0
+BORDER_WIDTH_MM = 0.5
+CALCIFIED_MAX_MM = 35.0  # anything dense and longer is bone or a vessel
+GROW_MM = 0.0
+
+
+def segment_at(
+    scan: Volume,
+    seed_lps_mm: ArrayLike,
+    *,
+    keep_out: Volume | None = None,
+    expected_short_axis_mm: float | None = None,
+) -> Volume:
+    """The node's membership on a crop of the scan's grid: one piece, its contour at 0.5.
+
+    `keep_out` is a mask, on any grid, of what is known to be something else. A point inside it
+    overrules it.
+    """
+    seed = np.asarray(seed_lps_mm, float)
+    index = scan.grid.to_index(seed)
+    if not np.all((index >= -0.5) & (index < np.array(scan.grid.shape) - 0.5)):
+        raise Refusal(Code.BAD_REVIEW, "The point lies outside the scan.")
+    near = scan.crop(scan.grid.box_around(seed, REACH_MM))
+    seed_hu = _median_around(near, seed)
+    if seed_hu < FAT_BELOW_HU:
+        tissue = "air or lung" if seed_hu < AIR_BELOW_HU else "fat"
+        raise _not_a_node(tissue, seed_hu)
+    if seed_hu > DENSE_ABOVE_HU:
+        return _calcified_node(near, seed, seed_hu)
+
+    ct = _denoised(near)
+    radius_mm = expected_short_axis_mm and expected_short_axis_mm / 2
+    surface = fit_surface(
+        ct, seed, _median_around(ct, seed), _blocked(keep_out, ct.grid, seed), radius_mm
+    )
+    part = near.crop(near.grid.box_around([*surface.points_lps_mm, seed], margin_mm=2.0))
+    inside = expit((surface.depth_mm(part.grid) + GROW_MM) / BORDER_WIDTH_MM)
+    solid = 0.5 + (ct.linear(part.grid).array - FAT_BELOW_HU) / 100
+    return _piece_nearest(part.with_array(np.minimum(inside, _filled(solid))), seed, seed_hu)
+
+
+def _not_a_node(tissue: str, hu: float) -> Refusal:
+    message = f"The point lies in {tissue} ({hu:.0f} HU). Choose the middle of the node."
+    return Refusal(Code.BAD_REVIEW, message)
+
+
+def _median_around(volume: Volume, lps_mm: np.ndarray) -> float:
+    z, y, x = np.rint(volume.grid.to_index(lps_mm)).astype(int).clip(0, np.array(volume.grid.shape) - 1)
+    rows, columns = np.ogrid[: volume.grid.shape[1], : volume.grid.shape[2]]
+    _, row_mm, column_mm = volume.grid.spacing_mm
+    disc = np.hypot((rows - y) * row_mm, (columns - x) * column_mm) <= CLICK_RADIUS_MM
+    return float(np.median(volume.array[z][disc]))
+
+
+def _denoised(near: Volume) -> Volume:
+    windowed = near.with_array(near.array.clip(*WINDOW_HU).astype(np.float32))
+    bins = np.rint(WORK_SPACING_MM / near.grid.spacing_mm).clip(1, near.grid.shape).astype(int)
+    if bins.max() > 1:
+        grid = near.grid
+        shape = tuple((grid.shape // bins).tolist())
+        coarse = Grid(shape, grid.to_lps((bins - 1) / 2), grid.steps_lps_mm * bins[:, None])
+        windowed = windowed.linear(coarse)
+    middle = windowed.array[len(windowed.array) // 2]
+    return windowed.with_array(diffuse(windowed.array, _noise(middle), steps=12))
+
+
+def _noise(plane: np.ndarray) -> float:
+    return estimate_noise(np.where((plane > WINDOW_HU[0]) & (plane < WINDOW_HU[1]), plane, np.nan))
+
+
+def _blocked(keep_out: Volume | None, grid: Grid, seed: np.ndarray) -> Volume | None:
+    if keep_out is None:
+        return None
+    blocked = keep_out.nearest(grid)
+    blocked = blocked.with_array((blocked.array != 0).astype(np.float32))
+    return None if _median_around(blocked, seed) > 0.5 else blocked
+
+
+def _filled(solid: np.ndarray) -> np.ndarray:
+    """A fatty hilum that the node encloses belongs to it."""
+    in_plane = ndimage.generate_binary_structure(2, 1)[None]
+    holes = ndimage.binary_fill_holes(solid >= 0.5, in_plane) & (solid < 0.5)
+    return np.where(holes, 1, solid)
+
+
+def _calcified_node(near: Volume, seed: np.ndarray, seed_hu: float) -> Volume:
+    dense = near.with_array(near.array / (2 * DENSE_ABOVE_HU))
+    piece = _piece_nearest(dense.with_array(_filled(dense.array)), seed, seed_hu)
+    (box,) = ndimage.find_objects((piece.array >= 0.5).astype(np.uint8))
+    corners = piece.grid.crop(box).corners_lps_mm
+    if np.ptp(corners, axis=0).max() > CALCIFIED_MAX_MM:
+        raise _not_a_node("bone or a vessel full of contrast", seed_hu)
+    return piece.crop(piece.grid.box_around(corners, margin_mm=2.0))
+
+
+def _piece_nearest(membership: Volume, seed: np.ndarray, seed_hu: float) -> Volume:
+    pieces, count = ndimage.label(membership.array >= 0.5)
+    if not count:
+        raise _not_a_node("tissue too thin to outline", seed_hu)
+    voxels = np.argwhere(pieces)
+    nearest = voxels[np.linalg.norm(membership.grid.to_lps(voxels) - seed, axis=1).argmin()]
+    others = (pieces > 0) & (pieces != pieces[tuple(nearest)])
+    return membership.with_array(np.where(others, 0, membership.array.clip(0, 1)).astype(np.float32))
