@@ -10,6 +10,7 @@ class Code(StrEnum):
     UNREADABLE = auto()
     TOO_LARGE = auto()
     NOT_CT = auto()
+    LOCALIZER = auto()
     NOT_AXIAL = auto()
     DERIVED_IMAGE = auto()
     OWN_RESULT = auto()
