@@ -1,0 +1,77 @@
+"""The ledger's side of delivery: what is owed to whom, and what that means for a series."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dicomnode.service.ledger import Ledger, marks
+from dicomnode.service.states import DeliveryState, Event, State
+
+UNSENT = (DeliveryState.HELD, DeliveryState.PENDING)
+AWAITED = (*UNSENT, DeliveryState.COMMITTING)
+GIVEN_UP = (DeliveryState.REFUSED, DeliveryState.EXPIRED)
+
+
+def enqueue(
+    ledger: Ledger,
+    series_id: int,
+    revision: int,
+    parcels: Iterable[tuple[str, str, Path]],
+    state: DeliveryState = DeliveryState.PENDING,
+) -> None:
+    """Owe each (destination, kind, file)."""
+    now = ledger.now()
+    for destination, kind, path in parcels:
+        ledger.insert(
+            "deliveries",
+            {
+                "series_id": series_id,
+                "revision": revision,
+                "destination": destination,
+                "kind": kind,
+                "path": path.relative_to(ledger.root).as_posix(),
+                "state": state,
+                "queued_at": now,
+                "due_at": now,
+            },
+        )
+
+
+def replace(ledger: Ledger, series_id: int, states: tuple[DeliveryState, ...] = UNSENT) -> None:
+    ledger.execute(
+        f"UPDATE deliveries SET state = ? WHERE series_id = ? AND state IN ({marks(len(states))})",
+        DeliveryState.REPLACED,
+        series_id,
+        *states,
+    )
+
+
+def requeue(ledger: Ledger, series_id: int, states: Iterable[DeliveryState]) -> int:
+    """Send the latest revision's objects that are in these states now. Returns how many."""
+    states = tuple(states)
+    rows = ledger.execute(
+        "UPDATE deliveries SET state = ?1, attempts = 0, error = NULL, queued_at = ?2, due_at = ?2"
+        " WHERE series_id = ?3 AND revision = (SELECT revision FROM series WHERE id = ?3)"
+        f" AND state IN ({marks(len(states))}) RETURNING id",
+        DeliveryState.PENDING,
+        ledger.now(),
+        series_id,
+        *states,
+    )
+    return len(rows)
+
+
+def settle(ledger: Ledger, series_id: int) -> None:
+    """Take a series that is delivering to the state that its objects have reached."""
+    series = ledger.series(series_id)
+    if series.state is not State.DELIVERING:
+        return
+    rows = ledger.execute(
+        "SELECT DISTINCT state FROM deliveries WHERE series_id = ? AND revision = ?",
+        series_id,
+        series.revision,
+    )
+    states = {state for (state,) in rows}
+    if DeliveryState.HELD in states:
+        ledger.advance(series_id, Event.HOLD)
+    elif states.isdisjoint(AWAITED):
+        ledger.advance(series_id, Event.DELIVERED if states.isdisjoint(GIVEN_UP) else Event.GIVE_UP)
