@@ -22,7 +22,7 @@ DARKER_HU = 45.0  # this far below the node, a ray has left it with even odds
 BRIGHTER_HU = 50.0
 STEEPNESS = 3.0
 KEEP_OUT_ODDS = 10.0
-UNSEEN_BORDER = 0.005  # the chance, at each step, of a border that does not show
+UNSEEN_BORDER = 0.015  # the chance, at each step, of a border that does not show
 OUTLIER = 0.0003  # the same beyond a seen border: a fatty hilum or a calcification misleads a ray
 SPREADS = (0.6, 0.45, 0.35, 0.3, 0.25, 0.2)  # of the log radius about the smooth shape, by round
 SPREAD = 1.0
@@ -30,12 +30,14 @@ SHAPE_WEIGHTS = (1.0, 0.3, 0.1)  # variances of: size and centre, elongation, lo
 ELONG = 0.3
 LOBES = 0.02
 LOBE_WIDTH = 0.25
-REFITS = 3
+REFITS = 2
 FIRST_QUANTILE = 0.4
-ANCHOR = 0.3
+ANCHOR = 0.6
 POWER = 0.0
-DARK_SLOPE = 0.0
+DARK_SLOPE = 0.25
 SHRINK=0.0
+ZSH=0.0
+ZB=0.0
 MIN_RADIUS_MM = 1.5
 
 
@@ -113,13 +115,13 @@ def fit_surface(
     assert surface is not None
     return Surface(surface.centre_lps_mm, np.exp(FINAL * found + (1 - FINAL) * shape))
 
-FINAL = 0.5
+FINAL = 0.9
 
 def _border_likelihood(above_node_hu: np.ndarray, blocked: np.ndarray | float, node_hu: float) -> np.ndarray:
     unlike = np.maximum(-above_node_hu / (DARKER_HU + DARK_SLOPE * (node_hu - 50)), above_node_hu / BRIGHTER_HU)
     odds = np.maximum.accumulate(unlike**STEEPNESS + KEEP_OUT_ODDS * blocked**STEEPNESS, axis=1)
     inside = 1 / (1 + odds)
-    return (-np.gradient(inside, axis=1) + UNSEEN_BORDER * inside + OUTLIER) * np.exp(-SHRINK * RADII_MM)
+    return (-np.gradient(inside, axis=1) + UNSEEN_BORDER * inside + OUTLIER) * np.exp(-(SHRINK+ZSH*directions()[:,2:]**2) * RADII_MM)
 
 
 def _likeliest(borders: np.ndarray, shape: np.ndarray, spread: float) -> np.ndarray:

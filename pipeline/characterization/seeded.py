@@ -18,7 +18,8 @@ WORK_SPACING_MM = (2.0, 0.8, 0.8)  # finer scans are averaged: cost must not fol
 CLICK_RADIUS_MM = 2.0
 BORDER_WIDTH_MM = 0.5
 CALCIFIED_MAX_MM = 35.0  # anything dense and longer is bone or a vessel
-GROW_MM = 0.0
+GROW_MM = 0.15
+SMOOTH=0.7
 
 
 def segment_at(
@@ -78,7 +79,7 @@ def _denoised(near: Volume) -> Volume:
         coarse = Grid(shape, grid.to_lps((bins - 1) / 2), grid.steps_lps_mm * bins[:, None])
         windowed = windowed.linear(coarse)
     middle = windowed.array[len(windowed.array) // 2]
-    return windowed.with_array(diffuse(windowed.array, _noise(middle), steps=12))
+    return windowed.with_array(ndimage.gaussian_filter(windowed.array, SMOOTH / windowed.grid.spacing_mm[1:], axes=(1, 2)))
 
 
 def _noise(plane: np.ndarray) -> float:

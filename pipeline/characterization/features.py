@@ -1,0 +1,34 @@
+"""Every feature of one node, as one flat table."""
+
+import numpy as np
+
+from pipeline.characterization import morphology, texture
+from pipeline.characterization.section import largest_section
+from pipeline.measurement.contour import LEVEL
+from pipeline.volume import Volume
+
+SIGNIFICANT_DIGITS = 6  # far more than CT carries, and few enough to be equal on every machine
+
+
+def characterize(scan: Volume, membership: Volume) -> dict[str, float]:
+    """`membership` is a float membership or a mask on a crop of the scan's grid."""
+    mask = membership.with_array(np.asarray(membership.array > LEVEL))
+    if not mask.array.any():
+        raise ValueError("the membership never rises above the contour level")
+    mask = mask.crop(tuple(slice(along.min(), along.max() + 1) for along in mask.array.nonzero()))
+    section = largest_section(scan, mask)
+    groups = {
+        "shape": morphology.shape_features(section),
+        "intensity": morphology.intensity_features(section),
+        "solid": morphology.solid_features(mask),
+        "glcm": texture.node_cooccurrence(section),
+        "box_glcm": texture.box_cooccurrence(section),
+        "variogram": texture.plain_variogram(section),
+        "noisy_variogram": texture.noisy_variogram(section),
+        "synthetic_variogram": texture.synthetic_variogram(section),
+    }
+    return {
+        f"{group}_{name}": float(f"{value:.{SIGNIFICANT_DIGITS}g}")
+        for group, values in groups.items()
+        for name, value in values.items()
+    }
