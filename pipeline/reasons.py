@@ -55,5 +55,9 @@ class Refusal(Exception):
         super().__init__(code, message)  # both, so that it crosses process boundaries
         self.reason = Reason(code, message)
 
+    @classmethod
+    def of(cls, reason: Reason) -> "Refusal":
+        return cls(reason.code, reason.message)
+
     def __str__(self) -> str:
         return f"{self.reason.code}: {self.reason.message}"
