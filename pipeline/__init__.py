@@ -1,0 +1,17 @@
+"""A CT volume in, findings out."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pipeline.analysis import analyze
+
+__all__ = ["analyze"]
+
+
+def __getattr__(name: str) -> object:
+    """Import the analysis on first use: the command line needs only the light modules."""
+    if name != "analyze":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pipeline.analysis import analyze
+
+    return analyze

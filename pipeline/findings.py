@@ -151,6 +151,10 @@ class Findings:
     def lesions(self) -> tuple[Node | Mass, ...]:
         return (*self.nodes, *self.masses)
 
+    @property
+    def not_evaluable(self) -> tuple[NotEvaluable, ...]:
+        return self.follow_up.not_evaluable if self.follow_up else ()
+
 
 @dataclass(frozen=True)
 class Prior:

@@ -1,0 +1,1 @@
+"""RECIST axes, flags and stations of each lesion; matching with a prior; response."""

@@ -1,4 +1,4 @@
-"""Sub-pixel outlines of one slice. A ring is a closed polygon of (row, column) points, each once."""
+"""Sub-pixel outlines of one slice. A ring is a polygon of (row, column) points, each once."""
 
 import numpy as np
 from skimage.measure import find_contours

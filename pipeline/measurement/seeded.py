@@ -1,0 +1,83 @@
+"""Measuring a node at a given place: a reviewer's click, or where a prior had one."""
+
+import numpy as np
+from scipy import ndimage
+
+from pipeline.anatomy.structures import Structure
+from pipeline.characterization import segment_at
+from pipeline.detection.candidate import Candidate
+from pipeline.findings import Maps, Origin, Point
+from pipeline.measurement.lesions import Outlined, measure
+from pipeline.measurement.masks import mask_of, share_on
+from pipeline.reasons import Code, Refusal
+from pipeline.volume import Volume
+
+REACH_MM = 45.0  # beyond any outline that one seed gives
+# A node may lie within these: the mask of a hilum's lung is coarse, and calcium passes for bone.
+MAY_HOLD_NODES = (0, Structure.MASS, Structure.RIGHT_LUNG, Structure.LEFT_LUNG, Structure.BONE)
+
+SEARCH_MM = 4.0  # the registration's error
+SOFT_TISSUE_FROM_HU = -10
+SEED_BLUR_MM = 1.0
+MIN_SEED_DEPTH_MM = 1.5
+# An outline that the detector did not see has run into its neighbours if it is this much larger
+# than before, or lies this much on other structures.
+MAX_UNDETECTED_GROWTH = 1.5
+MAX_SHARE_ON_STRUCTURES = 0.3
+
+
+def measure_at(
+    scan: Volume, maps: Maps, seed_lps_mm: Point, origin: Origin, expected_mm: float | None = None
+) -> Outlined:
+    """The node at a point, clear of the known lesions. Raises Refusal(BAD_REVIEW) if none is."""
+    keep_out = _occupied(scan, maps, seed_lps_mm, REACH_MM)
+    membership = segment_at(
+        scan, seed_lps_mm, keep_out=keep_out, expected_short_axis_mm=expected_mm
+    )
+    free = maps.nodes.nearest(membership.grid).array == 0
+    membership = membership.with_array(membership.array * free)
+    if not mask_of(membership).array.any():
+        raise Refusal(Code.BAD_REVIEW, "There is no further node at that point.")
+    confidence = 1.0 if origin is Origin.REVIEWER else 0.0  # the detector gave it none
+    return measure(scan, Candidate(membership, confidence), maps.stations, origin)
+
+
+def search_near(
+    scan: Volume, maps: Maps, expected_lps_mm: Point, last_short_axis_mm: float
+) -> Outlined | None:
+    """An earlier node that the detector has not seen, or None where nothing credible is left."""
+    seed = _deepest_soft_tissue(scan, maps, expected_lps_mm)
+    if seed is None:
+        return None
+    try:
+        found = measure_at(scan, maps, seed, Origin.REMEASURED, last_short_axis_mm)
+    except Refusal:
+        return None
+    if found.lesion.short_axis_mm > MAX_UNDETECTED_GROWTH * last_short_axis_mm:
+        return None
+    on_structures = share_on(found.mask, _occupied(scan, maps, seed, REACH_MM))
+    return found if on_structures <= MAX_SHARE_ON_STRUCTURES else None
+
+
+def _occupied(scan: Volume, maps: Maps, centre_lps_mm: Point, reach_mm: float) -> Volume:
+    grid = scan.grid.crop(scan.grid.box_around(centre_lps_mm, reach_mm))
+    structures = ~np.isin(maps.anatomy.nearest(grid).array, MAY_HOLD_NODES)
+    return Volume(structures | (maps.nodes.nearest(grid).array > 0), grid)
+
+
+def _deepest_soft_tissue(scan: Volume, maps: Maps, near_lps_mm: Point) -> Point | None:
+    occupied = _occupied(scan, maps, near_lps_mm, 3 * SEARCH_MM)
+    if not occupied.array.size:
+        return None
+    grid = occupied.grid
+    pixel_mm = grid.spacing_mm[1:]
+    hu = ndimage.gaussian_filter(scan.linear(grid).array, (0, *(SEED_BLUR_MM / pixel_mm)))
+    free = np.pad((hu > SOFT_TISSUE_FROM_HU) & ~occupied.array, 1)
+    depth_mm = ndimage.distance_transform_edt(free, grid.spacing_mm)[1:-1, 1:-1, 1:-1]
+    points = grid.to_lps(np.argwhere(depth_mm >= MIN_SEED_DEPTH_MM))
+    offset_mm = np.linalg.norm(points - near_lps_mm, axis=1)
+    if not np.any(offset_mm <= SEARCH_MM):
+        return None
+    score = np.where(offset_mm <= SEARCH_MM, depth_mm[depth_mm >= MIN_SEED_DEPTH_MM], -np.inf)
+    x, y, z = points[(score - offset_mm / 2).argmax()].tolist()
+    return x, y, z
