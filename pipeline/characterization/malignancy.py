@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,8 @@ from pipeline.reasons import Code, Refusal
 
 FILE_NAME = "malignancy.json"
 SCHEMA = 1  # raise it when the file or the meaning of a feature changes
-MAX_FILE_BYTES = 20_000_000  # an SVM from 20,000 nodes takes 10 MB
+MAX_FILE_BYTES = 20_000_000  # above an SVM that keeps every feature of 5,000 nodes
+CHUNK_ROWS = 2000  # bounds the memory of feature selection, which scores many rows at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,16 +28,18 @@ class MalignancyModel:
     features: list[str]
     mean: list[float]
     scale: list[float]
-    intercept: float
+    intercept: float = 0.0
     linear: list[float]
     quadratic: list[float]
-    support: list[list[float]]
-    support_weights: list[float]
-    gamma: float
-    threshold: float  # the probability at the cost-based operating point
+    support: list[list[float]] = field(default_factory=list)
+    support_weights: list[float] = field(default_factory=list)
+    gamma: float = 0.0
+    threshold: float = 0.5  # the probability at the cost-based operating point
 
     def __post_init__(self) -> None:
-        vectors = np.array([self.mean, self.scale, self.linear, self.quadratic, *self.support], float)
+        vectors = np.array(
+            [self.mean, self.scale, self.linear, self.quadratic, *self.support], float
+        )
         if vectors.shape != (4 + len(self.support_weights), len(self.features)):
             raise ValueError("its arrays do not match its features")
         numbers = np.r_[vectors.ravel(), self.support_weights, self.intercept].astype(float)
@@ -74,13 +77,20 @@ class MalignancyModel:
         if missing := [name for name in self.features if name not in features]:
             message = f"The malignancy model needs features that were not computed: {missing}."
             raise Refusal(Code.BAD_MODEL, message)
-        return float(self.probabilities(np.array([[features[name] for name in self.features]]))[0])
+        log_odds = self.log_odds(np.array([[features[name] for name in self.features]])).item()
+        return float(0.5 + 0.5 * np.tanh(log_odds / 2))
 
-    def probabilities(self, values: np.ndarray) -> np.ndarray:
+    def log_odds(self, values: np.ndarray) -> np.ndarray:
         """One row a node, with the columns of `self.features`."""
         z = (values - self.mean) / self.scale
         support = np.reshape(self.support, (-1, len(self.features)))
-        distances = (z**2).sum(1)[:, None] - 2 * z @ support.T + (support**2).sum(1)
-        log_odds = self.intercept + z @ self.linear + z**2 @ self.quadratic
-        log_odds += np.exp(-self.gamma * distances) @ self.support_weights
-        return 0.5 + 0.5 * np.tanh(log_odds / 2)
+        kernel_terms = [
+            np.exp(-self.gamma * _squared_distances(z[start : start + CHUNK_ROWS], support))
+            @ self.support_weights
+            for start in range(0, len(z), CHUNK_ROWS)
+        ]
+        return self.intercept + z @ self.linear + z**2 @ self.quadratic + np.hstack(kernel_terms)
+
+
+def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a**2).sum(1)[:, None] - 2 * a @ b.T + (b**2).sum(1)

@@ -16,29 +16,27 @@ from pipeline.volume import Grid, Volume
 RAYS = 256
 REACH_MM = 36.0
 RADII_MM = np.arange(0.5, REACH_MM, 0.5)
+EXACT_DEPTH_MM = 2.0  # further out than the longest ray by this, a rough depth will do
+OUTSIDE_HU = -100  # the scan's end bounds a node as fat does
 
-# Fitted to the labelled nodes of two folds; see docs/features.md.
-DARKER_HU = 45.0  # this far below the node, a ray has left it with even odds
+# Fitted to the labelled nodes of folds 0 and 1 (benchmarks/contours.py).
+DARKER_HU = 32.5  # this far below the node, a ray has left it with even odds
+DARKER_PER_HU = 0.25  # and this much more for each HU of the node, which stands further from fat
 BRIGHTER_HU = 50.0
-STEEPNESS = 3.0
-KEEP_OUT_ODDS = 10.0
+STEEPNESS = 3  # the odds grow with this power of the difference
+KEEP_OUT_ODDS = 40.0
 UNSEEN_BORDER = 0.015  # the chance, at each step, of a border that does not show
 OUTLIER = 0.0003  # the same beyond a seen border: a fatty hilum or a calcification misleads a ray
-SPREADS = (0.6, 0.45, 0.35, 0.3, 0.25, 0.2)  # of the log radius about the smooth shape, by round
-SPREAD = 1.0
-SHAPE_WEIGHTS = (1.0, 0.3, 0.1)  # variances of: size and centre, elongation, lobes
-ELONG = 0.3
-LOBES = 0.02
-LOBE_WIDTH = 0.25
-REFITS = 2
-FIRST_QUANTILE = 0.4
-ANCHOR = 0.6
-POWER = 0.0
-DARK_SLOPE = 0.25
-SHRINK=0.0
-ZSH=0.0
-ZB=0.0
+FIRST_QUANTILE = 0.4  # of the rays' borders, for the starting sphere: leaks must not inflate it
+SPREADS = (0.6, 0.45, 0.35, 0.3, 0.25, 0.2)  # of the log radius about the shape, round by round
+REFITS = 2  # in each round
+ANCHOR = 0.6  # how firmly the centre keeps to the click, against creeping into a neighbour
+ROUGHNESS = 0.9  # how much of each ray's departure from the smooth shape the result keeps
 MIN_RADIUS_MM = 1.5
+CORE = 0.7  # of the radius, where the node's density is taken
+# Prior variances of the log radius, relative to one ray's error.
+SIZE, SHIFT, ELONGATION, LOBES = 10.0, 1.0, 1.5, 0.02
+LOBE_WIDTH_RAD = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ class Surface:
         offsets = grid.to_lps(np.indices(grid.shape).reshape(3, -1).T) - self.centre_lps_mm
         distances = np.linalg.norm(offsets, axis=1)
         depth = self.radii_mm.max() - distances
-        near = depth > -2
+        near = depth > -EXACT_DEPTH_MM
         gaps, rays = KDTree(directions()).query(offsets[near] / (distances[near, None] + 1e-9), 3)
         radii = np.average(self.radii_mm[rays], axis=1, weights=1 / (gaps + 1e-3) ** 2)
         depth[near] = radii - distances[near]
@@ -88,47 +86,47 @@ def sample_rays(volume: Volume, centre_lps_mm: np.ndarray, *, outside: float) ->
 def fit_surface(
     ct: Volume,
     seed_lps_mm: np.ndarray,
-    node_hu: float,
+    seed_hu: float,
     keep_out: Volume | None,
     expected_radius_mm: float | None,
 ) -> Surface:
     """Alternate between the rays' borders and the smooth shape, moving to the middle as we go."""
-    surface = None
-    for spread in SPREADS:
-        centre = seed_lps_mm if surface is None else surface.centroid_lps_mm
-        centre = centre + ANCHOR * (seed_lps_mm - centre)
-        profiles = sample_rays(ct, centre, outside=node_hu - 3 * DARKER_HU)
-        if surface is not None:
-            core = RADII_MM < 0.7 * _seen_from(surface, centre)[:, None]
-            node_hu = float(np.median(profiles[core])) if core.any() else node_hu
+
+    def borders_from(centre: np.ndarray, shape_mm: np.ndarray | None) -> np.ndarray:
+        profiles = sample_rays(ct, centre, outside=OUTSIDE_HU)
+        core = seed_hu if shape_mm is None else profiles[CORE * shape_mm[:, None] >= RADII_MM]
         blocked = 0.0 if keep_out is None else sample_rays(keep_out, centre, outside=0)
-        borders = _border_likelihood(profiles - node_hu, blocked, node_hu)
-        if surface is not None:
-            shape = np.log(_seen_from(surface, centre))
-        else:
-            first = np.quantile(RADII_MM[borders.argmax(axis=1)], FIRST_QUANTILE)
-            shape = np.full(RAYS, np.log(expected_radius_mm or first))
-        for _ in range(REFITS):
-            found = _likeliest(borders, shape, spread * SPREAD)
-            shape = np.maximum(_smoother() @ found, np.log(MIN_RADIUS_MM))
+        return _border_likelihood(profiles, float(np.median(core)), blocked)
+
+    centre = seed_lps_mm
+    borders = borders_from(centre, None)
+    first_mm = expected_radius_mm or np.quantile(RADII_MM[borders.argmax(1)], FIRST_QUANTILE)
+    shape, found = _refit(borders, np.full(RAYS, np.log(first_mm)), SPREADS[0])
+    for spread in SPREADS[1:]:
         surface = Surface(centre, np.exp(shape))
-    assert surface is not None
-    return Surface(surface.centre_lps_mm, np.exp(FINAL * found + (1 - FINAL) * shape))
+        centre = ANCHOR * seed_lps_mm + (1 - ANCHOR) * surface.centroid_lps_mm
+        shape_mm = _seen_from(surface, centre).clip(MIN_RADIUS_MM)
+        shape, found = _refit(borders_from(centre, shape_mm), np.log(shape_mm), spread)
+    return Surface(centre, np.exp(shape + ROUGHNESS * (found - shape)))
 
-FINAL = 0.9
 
-def _border_likelihood(above_node_hu: np.ndarray, blocked: np.ndarray | float, node_hu: float) -> np.ndarray:
-    unlike = np.maximum(-above_node_hu / (DARKER_HU + DARK_SLOPE * (node_hu - 50)), above_node_hu / BRIGHTER_HU)
+def _border_likelihood(hu: np.ndarray, node_hu: float, blocked: np.ndarray | float) -> np.ndarray:
+    """The rate at which each ray leaves the node. It never comes back in."""
+    darker = (node_hu - hu) / (DARKER_HU + DARKER_PER_HU * max(node_hu, 0))
+    unlike = np.maximum(darker, (hu - node_hu) / BRIGHTER_HU)
     odds = np.maximum.accumulate(unlike**STEEPNESS + KEEP_OUT_ODDS * blocked**STEEPNESS, axis=1)
     inside = 1 / (1 + odds)
-    return (-np.gradient(inside, axis=1) + UNSEEN_BORDER * inside + OUTLIER) * np.exp(-(SHRINK+ZSH*directions()[:,2:]**2) * RADII_MM)
+    return -np.gradient(inside, axis=1) + UNSEEN_BORDER * inside + OUTLIER
 
 
-def _likeliest(borders: np.ndarray, shape: np.ndarray, spread: float) -> np.ndarray:
-    """Each ray's expected log radius, given its borders and the shape."""
+def _refit(borders: np.ndarray, shape: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
+    """Expectation-maximisation in log radii: the smooth shape, and each ray's own border."""
     logs = np.log(RADII_MM)
-    weights = borders * RADII_MM**POWER * np.exp(-0.5 * ((logs - shape[:, None]) / spread) ** 2) + 1e-300
-    return weights @ logs / weights.sum(axis=1)
+    for _ in range(REFITS):
+        weights = borders * np.exp(-0.5 * ((logs - shape[:, None]) / spread) ** 2)
+        found = weights @ logs / weights.sum(1)
+        shape = np.maximum(_smoother() @ found, np.log(MIN_RADIUS_MM))
+    return shape, found
 
 
 def _seen_from(surface: Surface, centre_lps_mm: np.ndarray) -> np.ndarray:
@@ -142,5 +140,6 @@ def _seen_from(surface: Surface, centre_lps_mm: np.ndarray) -> np.ndarray:
 def _smoother() -> np.ndarray:
     """Gaussian-process regression on the sphere, as a matrix."""
     cosine = directions() @ directions().T
-    kernel = 10 + cosine + ELONG * cosine**2 + LOBES * np.exp((cosine - 1) / LOBE_WIDTH)
+    lobes = np.exp((cosine - 1) / LOBE_WIDTH_RAD**2)
+    kernel = SIZE + SHIFT * cosine + ELONGATION * cosine**2 + LOBES * lobes
     return np.linalg.solve(kernel + np.eye(RAYS), kernel)

@@ -5,21 +5,25 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.special import expit
 
-from pipeline.characterization.diffusion import diffuse, estimate_noise
-from pipeline.characterization.rays import REACH_MM, fit_surface
+from pipeline.characterization.rays import REACH_MM, directions, fit_surface, sample_rays
+from pipeline.measurement.contour import LEVEL
 from pipeline.reasons import Code, Refusal
 from pipeline.volume import Grid, Volume
 
 AIR_BELOW_HU = -200
 FAT_BELOW_HU = -30  # the usual upper limit of adipose tissue
 DENSE_ABOVE_HU = 220  # no soft tissue enhances this much
+DENSE_TISSUE = "bone or a vessel full of contrast"
 WINDOW_HU = (-150, 350)  # so that air and bone do not bleed into their neighbours
 WORK_SPACING_MM = (2.0, 0.8, 0.8)  # finer scans are averaged: cost must not follow resolution
 CLICK_RADIUS_MM = 2.0
 BORDER_WIDTH_MM = 0.5
 CALCIFIED_MAX_MM = 35.0  # anything dense and longer is bone or a vessel
-GROW_MM = 0.15
-SMOOTH=0.7
+SMOOTHING_MM = 0.7  # a Gaussian: on the labelled nodes the paper's diffusion did no better
+GROW_MM = 0.3  # the rays stop at the first sign of a border, a little inside it
+BORDER_RISE_HU = 100  # from fat to node
+MARROW_ABOVE_HU = 80
+MARROW_ENCLOSURE = 0.7  # of the level rays meet dense tissue before fat
 
 
 def segment_at(
@@ -45,15 +49,15 @@ def segment_at(
         raise _not_a_node(tissue, seed_hu)
     if seed_hu > DENSE_ABOVE_HU:
         return _calcified_node(near, seed, seed_hu)
+    if seed_hu > MARROW_ABOVE_HU and _enclosure(near, seed) > MARROW_ENCLOSURE:
+        raise _not_a_node(DENSE_TISSUE, seed_hu)
 
-    ct = _denoised(near)
+    ct = _smoothed(near)
     radius_mm = expected_short_axis_mm and expected_short_axis_mm / 2
-    surface = fit_surface(
-        ct, seed, _median_around(ct, seed), _blocked(keep_out, ct.grid, seed), radius_mm
-    )
+    surface = fit_surface(ct, seed, seed_hu, _blocked(keep_out, ct.grid, seed), radius_mm)
     part = near.crop(near.grid.box_around([*surface.points_lps_mm, seed], margin_mm=2.0))
     inside = expit((surface.depth_mm(part.grid) + GROW_MM) / BORDER_WIDTH_MM)
-    solid = 0.5 + (ct.linear(part.grid).array - FAT_BELOW_HU) / 100
+    solid = LEVEL + (ct.linear(part.grid).array - FAT_BELOW_HU) / BORDER_RISE_HU
     return _piece_nearest(part.with_array(np.minimum(inside, _filled(solid))), seed, seed_hu)
 
 
@@ -63,14 +67,15 @@ def _not_a_node(tissue: str, hu: float) -> Refusal:
 
 
 def _median_around(volume: Volume, lps_mm: np.ndarray) -> float:
-    z, y, x = np.rint(volume.grid.to_index(lps_mm)).astype(int).clip(0, np.array(volume.grid.shape) - 1)
+    last = np.array(volume.grid.shape) - 1
+    z, y, x = np.rint(volume.grid.to_index(lps_mm)).astype(int).clip(0, last)
     rows, columns = np.ogrid[: volume.grid.shape[1], : volume.grid.shape[2]]
     _, row_mm, column_mm = volume.grid.spacing_mm
     disc = np.hypot((rows - y) * row_mm, (columns - x) * column_mm) <= CLICK_RADIUS_MM
     return float(np.median(volume.array[z][disc]))
 
 
-def _denoised(near: Volume) -> Volume:
+def _smoothed(near: Volume) -> Volume:
     windowed = near.with_array(near.array.clip(*WINDOW_HU).astype(np.float32))
     bins = np.rint(WORK_SPACING_MM / near.grid.spacing_mm).clip(1, near.grid.shape).astype(int)
     if bins.max() > 1:
@@ -78,12 +83,15 @@ def _denoised(near: Volume) -> Volume:
         shape = tuple((grid.shape // bins).tolist())
         coarse = Grid(shape, grid.to_lps((bins - 1) / 2), grid.steps_lps_mm * bins[:, None])
         windowed = windowed.linear(coarse)
-    middle = windowed.array[len(windowed.array) // 2]
-    return windowed.with_array(ndimage.gaussian_filter(windowed.array, SMOOTH / windowed.grid.spacing_mm[1:], axes=(1, 2)))
+    sigma = SMOOTHING_MM / windowed.grid.spacing_mm[1:]
+    return windowed.with_array(ndimage.gaussian_filter(windowed.array, sigma, axes=(1, 2)))
 
 
-def _noise(plane: np.ndarray) -> float:
-    return estimate_noise(np.where((plane > WINDOW_HU[0]) & (plane < WINDOW_HU[1]), plane, np.nan))
+def _enclosure(near: Volume, seed: np.ndarray) -> float:
+    """Marrow can be as soft as a node, but its cortex surrounds it."""
+    level_rays = sample_rays(near, seed, outside=AIR_BELOW_HU)[np.abs(directions()[:, 2]) < 0.5]
+    before_fat = np.minimum.accumulate(level_rays, axis=1) > FAT_BELOW_HU
+    return float((before_fat & (level_rays > DENSE_ABOVE_HU)).any(1).mean())
 
 
 def _blocked(keep_out: Volume | None, grid: Grid, seed: np.ndarray) -> Volume | None:
@@ -97,25 +105,27 @@ def _blocked(keep_out: Volume | None, grid: Grid, seed: np.ndarray) -> Volume | 
 def _filled(solid: np.ndarray) -> np.ndarray:
     """A fatty hilum that the node encloses belongs to it."""
     in_plane = ndimage.generate_binary_structure(2, 1)[None]
-    holes = ndimage.binary_fill_holes(solid >= 0.5, in_plane) & (solid < 0.5)
+    holes = ndimage.binary_fill_holes(solid > LEVEL, in_plane) & (solid <= LEVEL)
     return np.where(holes, 1, solid)
 
 
 def _calcified_node(near: Volume, seed: np.ndarray, seed_hu: float) -> Volume:
     dense = near.with_array(near.array / (2 * DENSE_ABOVE_HU))
     piece = _piece_nearest(dense.with_array(_filled(dense.array)), seed, seed_hu)
-    (box,) = ndimage.find_objects((piece.array >= 0.5).astype(np.uint8))
+    (box,) = ndimage.find_objects((piece.array > LEVEL).astype(np.uint8))
     corners = piece.grid.crop(box).corners_lps_mm
     if np.ptp(corners, axis=0).max() > CALCIFIED_MAX_MM:
-        raise _not_a_node("bone or a vessel full of contrast", seed_hu)
+        raise _not_a_node(DENSE_TISSUE, seed_hu)
     return piece.crop(piece.grid.box_around(corners, margin_mm=2.0))
 
 
 def _piece_nearest(membership: Volume, seed: np.ndarray, seed_hu: float) -> Volume:
-    pieces, count = ndimage.label(membership.array >= 0.5)
+    pieces, count = ndimage.label(membership.array > LEVEL)
     if not count:
         raise _not_a_node("tissue too thin to outline", seed_hu)
     voxels = np.argwhere(pieces)
     nearest = voxels[np.linalg.norm(membership.grid.to_lps(voxels) - seed, axis=1).argmin()]
     others = (pieces > 0) & (pieces != pieces[tuple(nearest)])
-    return membership.with_array(np.where(others, 0, membership.array.clip(0, 1)).astype(np.float32))
+    return membership.with_array(
+        np.where(others, 0, membership.array.clip(0, 1)).astype(np.float32)
+    )

@@ -17,14 +17,14 @@ FLOW_STEPS = 40  # the flow reaches about 6 pixels from an edge
 TENSION = 0.02  # alpha
 RIGIDITY = 0.1  # beta
 PACE_PX = 0.4
-WEAK_FLOW = 0.3  # half pace here; full pace everywhere would let noise steer
+HALF_PACE_FLOW = 1.0  # full pace everywhere would let noise steer
 SNAKE_STEPS = 40
 RESAMPLE_EVERY = 10
 MIN_POINTS = 12
 INSET_PX = 2.5
 
 EDGE_SIGMA_PX = 0.8
-UNLIKE_HU = 120  # the limit of difference from the node: air then pulls no harder than fat
+UNLIKE_HU = 110  # the limit of difference from the node: air then pulls no harder than fat
 START_MARGIN_MM = 2.0  # the starting curve must enclose the true border
 CONTEXT_MM = 8.0
 
@@ -49,7 +49,7 @@ def run_snake(edges: np.ndarray, start: np.ndarray, *, repulsive: bool = True) -
     """From the outline of the mask `start` to a closed curve of (row, column) points."""
     force = np.array(np.gradient(edges))
     flow = gradient_vector_flow(np.where(start, force, -force) if repulsive else force)
-    flow /= np.hypot(*flow) + WEAK_FLOW
+    flow /= np.hypot(*flow) + HALF_PACE_FLOW
 
     # On the region's very border the reversed force would throw the curve outwards.
     depth = ndimage.distance_transform_edt(np.pad(start, 1))
