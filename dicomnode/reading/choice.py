@@ -46,8 +46,12 @@ def choose(instances: Iterable[Instance]) -> Choice:
     with_slices = {stack.header.series_uid for stack in stacks}
     skipped = {}
     for _, header in instances:
-        if header.series_uid not in with_slices and (reason := why_ineligible(header)):
-            skipped[header.series_uid] = Skipped(header.series_uid, header, reason)
+        if reason := why_ineligible(header):
+            name = header.series_uid
+            if name in with_slices:
+                name += f"_{reason.code}"
+                reason = Reason(reason.code, f"Part of the series is left out. {reason.message}")
+            skipped[name] = Skipped(name, header, reason)
     studies = defaultdict(list)
     for stack in stacks:
         if reason := why_unusable(stack):

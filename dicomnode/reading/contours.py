@@ -21,8 +21,6 @@ from pipeline.volume import Grid, Volume
 
 Drawing = tuple[int, int, np.ndarray]  # a source slice, a label, and its mask on that slice
 
-MAX_LABELS = 1000  # more values than this is an image, not contours
-_ONE_NODE_MM = 5.0  # pieces of a region that lie nearer than this are one node
 _ON_SLICE = 0.25  # of a step
 _ON_VOXEL = 0.1
 _SAME_EXTENT_VOXELS = 1.5
@@ -30,31 +28,11 @@ _OFF_SLICES = "The contours do not lie on the slices of this scan."
 
 
 def read_contours(path: Path, series: Series) -> Volume:
-    """uint16 labels on a crop of the scan's grid: all 0 if nothing is drawn.
-
-    A lone region keeps one label, and the pipeline parts it into nodes. Of several regions, each
-    distant piece gets a label of its own: a region is often all the nodes of a station or a side.
-    """
-    if volume_stem(path):
-        labels = read_label_file(path, series)
-    else:
-        labels = _read_object(path, series)
+    """A uint16 label for each region, on a crop of the scan's grid; all 0 if nothing is drawn."""
+    labels = read_label_file(path, series) if volume_stem(path) else _read_object(path, series)
     boxes = ndimage.find_objects(labels.array.astype(bool).view(np.uint8))
     labels = labels.crop(boxes[0] if boxes else (slice(0, 1),) * 3)
-    regions = [(n, box) for n, box in enumerate(ndimage.find_objects(labels.array), 1) if box]
-    if len(regions) > MAX_LABELS:
-        raise Refusal(Code.BAD_CONTOURS, f"The mask has more than {MAX_LABELS} values.")
-    if len(regions) < 2:
-        return labels.with_array(labels.array.copy())
-    reach = np.ceil(_ONE_NODE_MM / labels.grid.spacing_mm).astype(int)
-    parted = np.zeros_like(labels.array)
-    total = 0
-    for value, box in regions:
-        mask = labels.array[box] == value
-        pieces, count = ndimage.label(ndimage.maximum_filter(mask, reach), np.ones((3, 3, 3)))
-        parted[box][mask] = total + pieces[mask]
-        total += count
-    return labels.with_array(parted)
+    return labels.with_array(labels.array.copy())
 
 
 def read_label_file(path: Path, series: Series) -> Volume:

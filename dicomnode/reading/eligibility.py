@@ -30,7 +30,8 @@ _MAX_POSITION_MM = 100_000.0
 _COSINE_TOLERANCE = 0.01
 _HOUNSFIELD_TYPES = {"", "HU", "US"}  # "unspecified" is common on plain CT after export
 _NOT_A_SLICE = re.compile(
-    r"(?<![A-Z])(MIP|MIN_?IP|MAXIMUM|MINIMUM|VRT|SSD|PROT|SCREEN SAVE|DOSE_INFO|SUBTRACTION)(?![A-Z])"
+    r"(?<![A-Z])(MIP|MIN_?IP|MAXIMUM|MINIMUM|VRT|SSD"
+    r"|PROT|SCREEN SAVE|DOSE_INFO|SUBTRACTION)(?![A-Z])"
 )
 _PROJECTION_IN_DESCRIPTION = re.compile(r"(?<![A-Z])(MIP|MINIP)(?![A-Z])")
 

@@ -1,4 +1,4 @@
-"""How much input is accepted. Each limit lies well above real use and is checked before the work."""
+"""How much input is accepted. Each limit lies well above real use and is checked first."""
 
 GIB = 2**30
 

@@ -45,7 +45,7 @@ class Series:
         return list({id(frame.dataset): frame.dataset for frame in self.frames}.values())
 
     def to_frames(self, labels: Volume) -> dict[int, np.ndarray]:
-        """Labels on any grid as arrays like the stored pixels, by index, for frames that hold any."""
+        """Labels on any grid as arrays like the stored pixels, for each frame that holds any."""
         corners = labels.grid.corners_lps_mm
         slices = self.scan.grid.to_index(corners)[:, 0]
         margin_mm = labels.grid.spacing_mm.max()
@@ -65,7 +65,7 @@ class Series:
         return arrays
 
     def locate(self, lps_mm: ArrayLike) -> tuple[int, float, float]:
-        """The nearest frame's index, and the column and row, with pixel centres at whole numbers."""
+        """The nearest frame's index, column and row, with pixel centres at whole numbers."""
         index = int(np.abs(self.frame_slices - self.scan.grid.to_index(lps_mm)[0]).argmin())
         _, row, column = self.frames[index].grid.to_index(lps_mm)
         return index, float(column), float(row)
