@@ -26,7 +26,7 @@ from pipeline.volume import Volume
 
 
 def analyze(
-    image: sitk.Image,
+    image: sitk.Image | Volume,
     options: Options = Options(),  # noqa: B008 (frozen)
     *,
     contours: Volume | None = None,

@@ -85,6 +85,12 @@ class Mass(Lesion):
     stations: tuple[str, ...]
 
 
+def stations_of(lesion: Node | Mass) -> tuple[str, ...]:
+    if isinstance(lesion, Mass):
+        return lesion.stations
+    return (lesion.station,) if lesion.station else ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class NotEvaluable:
     """An earlier node or mass that was not found again. It is looked for at every later visit."""

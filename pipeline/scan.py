@@ -15,17 +15,12 @@ RECIST_SLICE_MM = 5.0
 SPACING_TOLERANCE_MM = 0.05
 
 
-def checked_scan(image: sitk.Image) -> Volume:
-    if image.GetDimension() != 3 or min(image.GetSize()) < MIN_VOXELS_A_SIDE:
-        size = " x ".join(map(str, image.GetSize()))
-        code = Code.NOT_CT if image.GetDimension() > 3 else Code.TOO_FEW_SLICES
-        raise Refusal(code, f"An image of {size} voxels is not a single CT volume.")
-    if any(kind in image.GetPixelIDTypeAsString() for kind in ("vector", "complex", "label")):
-        message = f"The voxels are of type '{image.GetPixelIDTypeAsString()}', not CT numbers."
-        raise Refusal(Code.NOT_CT, message)
-    if not np.isfinite([*image.GetOrigin(), *image.GetSpacing(), *image.GetDirection()]).all():
-        raise Refusal(Code.INCONSISTENT_GEOMETRY, "The image's position is not a number.")
-    scan = Volume.from_image(image)
+def checked_scan(image: sitk.Image | Volume) -> Volume:
+    """A Volume is not copied, which matters for a series of thousands of slices."""
+    scan = image.in_patient_order() if isinstance(image, Volume) else _as_volume(image)
+    if min(scan.grid.shape) < MIN_VOXELS_A_SIDE:
+        size = " x ".join(map(str, scan.grid.shape[::-1]))
+        raise Refusal(Code.TOO_FEW_SLICES, f"An image of {size} voxels can't hold a chest.")
     _check_grid(scan.grid)
     if scan.array.dtype.kind == "f" and not np.isfinite(scan.array).all():
         raise Refusal(Code.NOT_HOUNSFIELD, "Some voxels are infinite or not a number.")
@@ -45,6 +40,18 @@ def scan_warnings(scan: Volume, *, has_contrast: bool) -> tuple[Reason, ...]:
         )
         warnings.append(Reason(Code.THICK_SLICES, message))
     return tuple(warnings)
+
+
+def _as_volume(image: sitk.Image) -> Volume:
+    if (dimensions := image.GetDimension()) != 3:
+        code = Code.NOT_CT if dimensions > 3 else Code.TOO_FEW_SLICES
+        raise Refusal(code, f"An image of {dimensions} dimensions is not a CT volume.")
+    if any(kind in image.GetPixelIDTypeAsString() for kind in ("vector", "complex", "label")):
+        message = f"The voxels are of type '{image.GetPixelIDTypeAsString()}', not CT numbers."
+        raise Refusal(Code.NOT_CT, message)
+    if not np.isfinite([*image.GetOrigin(), *image.GetSpacing(), *image.GetDirection()]).all():
+        raise Refusal(Code.INCONSISTENT_GEOMETRY, "The image's position is not a number.")
+    return Volume.from_image(image)
 
 
 def _check_grid(grid: Grid) -> None:

@@ -16,6 +16,7 @@ from pipeline.findings import (
     Novelty,
     Origin,
     Prior,
+    stations_of,
 )
 from pipeline.measurement.axes import as_point
 from pipeline.measurement.lesions import (
@@ -23,7 +24,6 @@ from pipeline.measurement.lesions import (
     measure_candidates,
     numbered,
     paint,
-    stations_of,
     with_station,
 )
 from pipeline.measurement.masks import distance_mm, labelled_parts, share_on

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.detection.candidate import Candidate
-from pipeline.findings import Lesion, Mass, Node, Origin
+from pipeline.findings import Lesion, Mass, Node, Origin, stations_of
 from pipeline.measurement.axes import as_point, measure_axes
 from pipeline.measurement.flags import find_flags
 from pipeline.measurement.masks import centroid_lps_mm, mask_of, place_in, trimmed
@@ -90,12 +90,6 @@ def measure(scan: Volume, candidate: Candidate, stations: Volume, origin: Origin
         recist=recist_class(lesion.short_axis_mm),
     )
     return Outlined(node, membership)
-
-
-def stations_of(lesion: Node | Mass) -> tuple[str, ...]:
-    if isinstance(lesion, Mass):
-        return lesion.stations
-    return (lesion.station,) if lesion.station else ()
 
 
 def with_station(node: Node, name: str | None) -> Node:

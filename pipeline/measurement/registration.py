@@ -28,6 +28,7 @@ TISSUE_HU = (-800, -150, 20)
 LEVELS_MM = ((8.0, 12.0, 60), (4.0, 7.0, 20))
 MIN_OVERLAP_MM = 60.0
 DETAIL_MM = (2.0, 6.0)  # the band in which patients differ: fat planes, small vessels, bronchi
+AROUND_VESSELS_MM = 10.0  # where it is compared
 MIN_FIT = 0.6
 
 
@@ -79,7 +80,7 @@ def register(earlier: Maps, current: Maps) -> Registration:
             field = demons.Execute(*pair, start)
     displacement_mm = sitk.GetArrayFromImage(field) + shift_mm
     fixed = fixed.crop(fixed.grid.box_around([low, high]))
-    return Registration(grid, displacement_mm, _fit(fixed, moving, field, earlier.stations))
+    return Registration(grid, displacement_mm, _fit(fixed, moving, field, earlier.anatomy))
 
 
 def _anchor_shift_mm(earlier: Volume, current: Volume) -> np.ndarray:
@@ -97,12 +98,16 @@ def _tissues(ct: Volume) -> Volume:
     return ct.with_array(np.interp(ct.array, TISSUE_HU, (0, 100, 200)).astype(np.float32))
 
 
-def _fit(fixed: Volume, moving: Volume, field: sitk.Image, stations: Volume) -> float:
+def _fit(fixed: Volume, moving: Volume, field: sitk.Image, anatomy: Volume) -> float:
     transform = sitk.DisplacementFieldTransform(field)
     warped = sitk.Resample(
         moving.to_image(), fixed.to_image(), transform, useNearestNeighborExtrapolator=True
     )
-    mediastinum = stations.nearest(fixed.grid).array > 0
+    labels = anatomy.nearest(fixed.grid).array
+    vessels = (labels > Structure.HEART) & (labels < Structure.MASS)  # the heart moves too much
+    mediastinum = ndimage.maximum_filter(
+        vessels, (2 * AROUND_VESSELS_MM // fixed.grid.spacing_mm + 1).astype(int)
+    )
     fine, coarse = (width_mm / fixed.grid.spacing_mm for width_mm in DETAIL_MM)
     details = [
         (ndimage.gaussian_filter(array, fine) - ndimage.gaussian_filter(array, coarse))[mediastinum]
