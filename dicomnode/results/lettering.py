@@ -1,5 +1,6 @@
 """Text on pictures, in Pillow's own font: the one font that every machine has."""
 
+import re
 import unicodedata
 from functools import cache, lru_cache
 
@@ -12,6 +13,7 @@ from dicomnode.results.palette import BLACK, TEXT, Colour
 _OVERSAMPLING = 3
 _LINE_HEIGHT = 1.35  # of the font size
 _BOLD_STROKE = 0.022  # of the font size; the font has no bold face
+_SPACE = 1.3  # times the font's own, which runs small words together
 _MARGIN = 2  # pixels on both sides, for strokes and halos
 
 
@@ -35,7 +37,7 @@ def text_width(text: str, size: int, *, bold: bool = False) -> int:
 
 def wrap(text: str, size: int, width: int, *, bold: bool = False) -> list[str]:
     lines: list[str] = []
-    for word in text.split():
+    for word in re.findall(r"\S+(?: mm\b\S*)?", text):  # a length stays with its unit
         if lines and text_width(f"{lines[-1]} {word}", size, bold=bold) <= width:
             lines[-1] += f" {word}"
         else:
@@ -84,7 +86,8 @@ def _glyph(letter: str, size: int, bold: bool) -> tuple[Image.Image, float]:
     """The letter's mask and advance, oversampled."""
     font, margin = _font(size), _MARGIN * _OVERSAMPLING
     stroke = bold * _BOLD_STROKE * size * _OVERSAMPLING
-    advance, height = font.getlength(letter) + stroke, line_height(size) * _OVERSAMPLING
+    advance = font.getlength(letter) * (_SPACE if letter == " " else 1) + stroke
+    height = line_height(size) * _OVERSAMPLING
     mask = Image.new("L", (round(advance) + 2 * margin, height))
     baseline = round(0.76 * line_height(size)) * _OVERSAMPLING
     ImageDraw.Draw(mask).text((margin, baseline), letter, 255, font, "ls", stroke_width=stroke)

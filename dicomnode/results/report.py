@@ -80,7 +80,7 @@ def _sums(assessment: Assessment) -> sr.ContentItem:
         private("nadir-sum", "Sum at nadir"): assessment.nadir_sum_mm,
     }
     return container(
-        codes.DCM.DerivedImagingMeasurements,
+        private("sums", "RECIST 1.1 sums"),  # TID 1420 is for growth rates and indices only
         [number(name, mm, MILLIMETRE) for name, mm in sums.items() if mm is not None],
     )
 

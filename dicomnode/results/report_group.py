@@ -26,9 +26,9 @@ from dicomnode.results.content import (
     text,
 )
 from dicomnode.results.record import Record
-from dicomnode.results.wording import FLAGS, remarks, size_class, stations_of, title
+from dicomnode.results.wording import FLAGS, remarks, size_class, title
 from pipeline.characterization.codes import CODED_FEATURES
-from pipeline.findings import Mass, Node, Point
+from pipeline.findings import Mass, Node, Point, stations_of
 
 
 def lesion_group(
@@ -84,7 +84,7 @@ def _axis(
 ) -> sr.ContentItem:
     places = [series.locate(end) for end in ends_lps_mm]
     frame = series.frames[places[0][0]]
-    # SCOORD counts from the first pixel's corner, not from its centre, and ends at the image's edge.
+    # SCOORD counts from the first pixel's corner, not its centre, and ends at the image's edge.
     points = np.clip([place[1:] for place in places] + np.array(0.5), 0, frame.grid.shape[:0:-1])
     image = sr.ImageContentItem(
         codes.DCM.SourceOfMeasurement,

@@ -85,7 +85,7 @@ class SliceView:
         labels = self._labels(self.maps.stations, z)
         free = self._labels(self.maps.nodes, z) == 0
         pixel_mm = self.scan.grid.spacing_mm[1:]
-        smoothing = max(0.55 * self.maps.stations.grid.spacing_mm[2] / pixel_mm[1], 0.8)
+        smoothing = max(0.55 * float(self.maps.stations.grid.spacing_mm[2] / pixel_mm[1]), 0.8)
         names = []
         for station in self.stations_on(z):
             mask = labels == station.value

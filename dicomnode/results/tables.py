@@ -8,8 +8,8 @@ from tempfile import TemporaryFile
 from typing import TextIO
 
 from dicomnode.results.record import Record
-from dicomnode.results.wording import STATUS, remarks, size_class, stations_of
-from pipeline.findings import Mass, Node, Origin
+from dicomnode.results.wording import STATUS, remarks, size_class
+from pipeline.findings import Mass, Node, Origin, stations_of
 
 ABSENT = "-"
 

@@ -15,6 +15,7 @@ from pipeline.findings import (
     Origin,
     Recist,
     Response,
+    stations_of,
 )
 from pipeline.measurement.recist import ENLARGED_MM, TARGET_MM
 from pipeline.reasons import Code
@@ -54,12 +55,6 @@ _LIMITS = {
     Code.INCOMPLETE_SERIES: "an incomplete series",
     Code.SLICE_GAP: "missing slices",
 }
-
-
-def stations_of(lesion: Node | Mass) -> tuple[str, ...]:
-    if isinstance(lesion, Mass):
-        return lesion.stations
-    return (lesion.station,) if lesion.station else ()
 
 
 def place(stations: Sequence[str]) -> str:
@@ -202,11 +197,11 @@ def _changes(findings: Findings, follow_up: FollowUp) -> Iterator[str]:
                 f"{_name(item)} ({item.prior_short_axis_mm:.1f} to {item.short_axis_mm:.1f} mm)"
                 for item in moved
             )
-            parts.append(f"{name}, {_list(steps)}")
+            parts.append(f"{name}: {_list(steps)}")
     if steady := sum(abs(change) <= READER_SPREAD_MM for _, change in changes):
-        parts.append(f"{steady} within {READER_SPREAD_MM:g} mm")
+        parts.append(f"{steady} unchanged (within {READER_SPREAD_MM:g} mm)")
     since = f"the prior of {follow_up.prior_date}" if follow_up.prior_date else "the prior"
-    yield f"Short axis since {since}: {'; '.join(parts) or 'no node measured on both scans'}."
+    yield f"Compared with {since}, {'; '.join(parts) or 'no node was measured on both scans'}."
     for novelty, name in _NOVELTY.items():
         if new := [lesion for lesion in findings.lesions if lesion.new is novelty]:
             yield f"{name.capitalize()}: {_list(map(_brief, new))}."
