@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from pipeline.anatomy.lungs import IN_PLANE
-from pipeline.volume import Volume
+from pipeline.volume import Grid, Volume
 
 LUMEN_HU = -600
 TUBE_AREA_MM2 = (24, 900)  # from a narrowed trachea to a very wide one
@@ -26,6 +26,10 @@ MAX_STENOSIS_OFFSET_MM = 30  # between a trachea that ends and a fork that resum
 MIN_LONE_TRACHEA_MM = 40
 MIN_LONE_TRACHEA_MM2 = 90  # air in the esophagus is seldom this wide for this long
 MAX_TRACHEAL_DRIFT_MM = 8
+HILA_MM = ((-75, -45, -75), (80, 50, 35))  # LPS corners around the carina
+FINE_SPACING_MM = (1.5, 1.2, 1.2)  # enough for segmental bronchi
+FINE_GROWTH_HU = (-920, -860, -800, -730, -650, -550)
+MAX_GROWTH_STEP_ML = 4  # one side's bronchi gain less from one threshold to the next; a leak, more
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,24 @@ def find_airways(ct: Volume, lowest_carina_mm: float) -> Airways | None:
                 if _resumes(lone.carina_lps_mm, carina):
                     return Airways(lumen | lone.lumen, carina, forked=True)
     return lone
+
+
+def refine_bronchi(scan: Volume, lumen: Volume, carina_lps_mm: np.ndarray) -> Volume:
+    """The lumen about the hila on a finer grid, grown on each side until just before it leaks."""
+    low, high = carina_lps_mm + HILA_MM
+    ct = scan.linear(Grid.covering(low, high, FINE_SPACING_MM))
+    fine = lumen.nearest(ct.grid).array & (ct.array < LUMEN_HU)
+    middle = round(ct.grid.to_index(carina_lps_mm)[2])
+    for side in (np.s_[..., :middle], np.s_[..., middle:]):
+        seed = grown = fine[side].copy()
+        for threshold in FINE_GROWTH_HU:
+            parts, count = ndimage.label((ct.array[side] < threshold) | seed)
+            wider = (np.bincount(parts[seed], minlength=count + 1) > 0)[parts]
+            if (wider.sum() - grown.sum()) * ct.grid.voxel_ml > MAX_GROWTH_STEP_ML:
+                break
+            grown = wider
+        fine[side] = grown
+    return ct.with_array(fine)
 
 
 def _is_trachea(tube: np.ndarray, ct: Volume) -> bool:

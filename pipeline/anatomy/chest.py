@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from pipeline.anatomy.airways import Airways, find_airways
+from pipeline.anatomy.airways import Airways, find_airways, refine_bronchi
 from pipeline.anatomy.lungs import air_in_body, find_lungs
 from pipeline.anatomy.spine import BONE_HU, find_spine
 from pipeline.anatomy.structures import Structure
@@ -38,6 +38,7 @@ class Chest:
     carina_lps_mm: np.ndarray
     low_lps_mm: np.ndarray  # corners of the box that holds every station that the scan covers
     high_lps_mm: np.ndarray
+    bronchi: Volume  # the lumen about the hila, on a finer grid of its own
     warnings: tuple[Reason, ...] = ()
 
 
@@ -88,6 +89,7 @@ def find_chest(scan: Volume) -> Chest:
         carina,
         np.maximum(carina + BOX_LOW_MM, scan_low),
         np.minimum(carina + BOX_HIGH_MM, scan_high),
+        refine_bronchi(scan, ct.with_array(airways.lumen), carina),
         () if airways.forked else (unforked,),
     )
 
