@@ -44,7 +44,9 @@ def find_prior(path: Path, current: Stack | Path, options: Options) -> Prior:
     if not (now.patient_id and now.study_date):
         raise _unused("this scan has no patient ID or no study date to check it against")
     with tempfile.TemporaryDirectory() as scratch:
-        visits = list(_results(path)) or list(_images(path, options, Path(scratch)))
+        visits = list(_results(path))
+        if not any(_patient(visit.source) == _patient(now) for visit in visits):
+            visits += _images(path, options, Path(scratch))
         if not visits:
             raise _unused("it holds neither a result nor a usable CT series")
         own = [visit for visit in visits if _patient(visit.source) == _patient(now)]
@@ -117,5 +119,5 @@ def _images(path: Path, options: Options, scratch: Path) -> Iterator[_Visit]:
 def _analysed(stack: Stack, options: Options, scratch: Path) -> Findings:
     series = reading.load_series(stack)
     plain = replace(options, tumor_side=None, features=False, malignancy_model=None)
-    findings = pipeline.analyze(series.image, plain)
+    findings = pipeline.analyze(series.scan, plain)
     return results.write_results(scratch / "result", findings, series).findings  # with UIDs

@@ -122,7 +122,7 @@ def _analyse(job: Job, progress: Callable[[str], None] | None) -> "Record":
         series = reading.load_series(job.source)
         contours = reading.read_contours(job.contours, series) if job.contours else None
     findings = pipeline.analyze(
-        series.image, job.options, contours=contours, prior=prior, progress=progress
+        series.scan, job.options, contours=contours, prior=prior, progress=progress
     )
     replaced = _predecessor(job)
     findings = replace(

@@ -69,8 +69,8 @@ class References:
         return None
 
 
-def node_regions(contours: Dataset) -> list[int]:
-    """The numbers of the segments or ROIs that say they are nodes, or else of the unnamed ones."""
+def node_regions(contours: Dataset) -> dict[int, str]:
+    """Number and name of the segments or ROIs that say they are nodes, or else of unnamed ones."""
     names, coded = {}, set()
     for segment in contours.get("SegmentSequence", ()):
         number = int(segment.SegmentNumber)
@@ -94,7 +94,7 @@ def node_regions(contours: Dataset) -> list[int]:
             f"No region is coded or named as a lymph node: {', '.join(map(repr, names.values()))}. "
             "Put 'node' or 'LN' in the names of those that are.",
         )
-    return numbers
+    return {number: names[number] for number in numbers}
 
 
 def _values(items: list[Dataset], keyword: str) -> frozenset[str]:

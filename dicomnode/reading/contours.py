@@ -116,7 +116,7 @@ def _read_object(path: Path, series: Series) -> Volume:
         if series.stack and (mismatch := references.mismatch(series.stack)):
             raise Refusal(Code.BAD_CONTOURS, mismatch)
         with refusing(Code.BAD_CONTOURS, DAMAGED):
-            numbers = node_regions(dataset)
+            numbers = list(node_regions(dataset))
             if dataset.SOPClassUID == uid.RTStructureSetStorage:
                 return _painted(_outlines(dataset, numbers, series), series)
             return _painted(_segments(path, dataset, numbers, series), series)
