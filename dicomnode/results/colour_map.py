@@ -14,7 +14,7 @@ from dicomnode.results.pages import PAGE_SIZE
 from dicomnode.results.slices import SliceView
 
 # All DICOM objects of a usual scan, leaving room under 40 MB for the rest of the folder.
-BUDGET_BYTES = 36_000_000
+BUDGET_BYTES = 35_000_000
 PAGE_BYTES = 3 * PAGE_SIZE[0] * PAGE_SIZE[1]
 LEAST_SLICES = 16  # however many lesions there are: about one every 15 mm
 FINEST_STEP_MM = 5.0  # stations change little over less

@@ -15,6 +15,7 @@ _LINE_HEIGHT = 1.35  # of the font size
 _BOLD_STROKE = 0.022  # of the font size; the font has no bold face
 _SPACE = 1.3  # times the font's own, which runs small words together
 _MARGIN = 2  # pixels on both sides, for strokes and halos
+_UNBROKEN = re.compile(r"\S+(?: \(\d\S*)?(?: mm\b\S*)?")  # as "4R (12.0 mm)," is
 
 
 def line_height(size: int) -> int:
@@ -37,7 +38,7 @@ def text_width(text: str, size: int, *, bold: bool = False) -> int:
 
 def wrap(text: str, size: int, width: int, *, bold: bool = False) -> list[str]:
     lines: list[str] = []
-    for word in re.findall(r"\S+(?: mm\b\S*)?", text):  # a length stays with its unit
+    for word in _UNBROKEN.findall(text):
         if lines and text_width(f"{lines[-1]} {word}", size, bold=bold) <= width:
             lines[-1] += f" {word}"
         else:

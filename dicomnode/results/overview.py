@@ -1,12 +1,15 @@
 """The chest from the front, drawn from the anatomy map, with every lesion in its place."""
 
+from dataclasses import replace
+
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image
 from scipy import ndimage
 
 from dicomnode.results.lettering import paint, write
-from dicomnode.results.palette import BLACK, MUTED, PANEL, lesion_colour
-from dicomnode.results.slices import central_corners, tag
+from dicomnode.results.marks import main_part, tag_lesions
+from dicomnode.results.palette import MUTED, PANEL, lesion_colour
+from dicomnode.results.slices import central_corners
 from pipeline.anatomy.structures import Structure
 from pipeline.findings import Findings
 from pipeline.volume import Grid
@@ -22,8 +25,10 @@ _SHADES = (
     ),
     ((Structure.AIRWAYS,), (196, 208, 222), 11.0),
 )
-_LEAST_HEIGHT_MM = 170.0  # from the inlet to the lower-lobe bronchi
+_HEIGHT_MM = 200.0  # from the neck to below the hila
+_MOST_WITH_STATION = 6  # more tags than these would hide the picture if each named its station
 _MARGIN_MM = 6.0
+_PADDING = 3  # voxels around a lesion, for its soft edge
 
 
 def front_view(findings: Findings, size: tuple[int, int]) -> Image.Image:
@@ -37,34 +42,33 @@ def front_view(findings: Findings, size: tuple[int, int]) -> Image.Image:
         step_x, step_z = mm_per_pixel / grid.spacing_mm[::-2]
         matrix = (step_x, 0, x - step_x * size[0] / 2, 0, -step_z, z + step_z * size[1] / 2)
         small = Image.fromarray((255 * shadow).astype(np.uint8))
-        large = small.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
-        return large.filter(ImageFilter.BoxBlur(1))
+        return small.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
 
     for structures, colour, opaque_mm in _SHADES:
         voxels = sum((anatomy.array == value.value).sum(1, dtype=np.uint16) for value in structures)
-        depth_mm = voxels * anatomy.grid.spacing_mm[1]
+        depth_mm = ndimage.gaussian_filter(voxels * anatomy.grid.spacing_mm[1], 0.5)
         paint(picture, projected(1 - np.exp(-depth_mm / opaque_mm), anatomy.grid), (0, 0), colour)
     boxes = ndimage.find_objects(nodes.array)
-    taken: list[tuple[int, ...]] = []
+    bounds: list[tuple[int, ...]] = []
     lesions = sorted(findings.lesions, key=lambda lesion: -lesion.volume_ml)  # small ones on top
     for lesion in lesions:
         shape = nodes.crop(boxes[lesion.id - 1])
-        depth = (shape.array == lesion.id).sum(1)
-        outline = projected(depth > 0, shape.grid)
-        paint(picture, outline, (0, 0), BLACK)
-        glow = projected(np.sqrt(depth / max(depth.max(), 1)), shape.grid)
-        paint(picture, glow, (0, 0), lesion_colour(lesion))
-        taken.append(outline.getbbox() or (0, 0, 1, 1))
-    for lesion, bounds in zip(lesions, list(taken), strict=True):
-        taken.append(tag(picture, lesion, bounds, taken))
+        depth = np.pad((shape.array == lesion.id).sum(1).astype(float), _PADDING)
+        depth = ndimage.gaussian_filter(depth, 0.8 / shape.grid.spacing_mm[::2])
+        grid = replace(shape.grid, origin_lps_mm=shape.grid.to_lps([-_PADDING, 0, -_PADDING]))
+        solid = projected(np.clip(4 * depth / depth.max() - 0.3, 0, 1), grid)
+        paint(picture, solid, (0, 0), lesion_colour(lesion))
+        bounds.append(main_part(solid))
+    tag_lesions(picture, lesions, bounds, with_station=len(lesions) <= _MOST_WITH_STATION)
     write(picture, (14, 16), "R", 16, MUTED, align=0.5, bold=True)
     write(picture, (size[0] - 14, 16), "L", 16, MUTED, align=0.5, bold=True)
     return picture
 
 
 def _frame(findings: Findings, size: tuple[int, int]) -> tuple[np.ndarray, float]:
-    """The point at the picture's centre, and its scale."""
+    """The point at the picture's centre, and its scale. Only a lesion shows the lowest part."""
     corners = central_corners(findings.maps)
-    extent_mm = np.ptp(corners, axis=0)[::2] + 2 * _MARGIN_MM
-    mm_per_pixel = max(*(extent_mm / size), _LEAST_HEIGHT_MM / size[1])
-    return (corners.min(0) + corners.max(0)) / 2, mm_per_pixel
+    low, high = corners.min(0), corners.max(0)
+    lowest = [findings.maps.nodes.grid.corners_lps_mm[:, 2].min()] * bool(findings.lesions)
+    low[2] = min([high[2] - _HEIGHT_MM, *lowest])
+    return (low + high) / 2, max(((high - low)[::2] + 2 * _MARGIN_MM) / size)

@@ -32,7 +32,7 @@ _PICTURE_TOP = 32
 _CAPTION_TOP = _PICTURE_TOP + PICTURE_SIZE[1]
 _LEFT, _RIGHT = 10, PAGE_SIZE[0] - 10
 _FOOTER_Y = PAGE_SIZE[1] - 12
-_KEY_FIELD_MM = 100.0  # top to bottom: a node with the vessels that place it
+_KEY_FIELD_MM = 90.0  # top to bottom: a node with the vessels that place it
 _KEY_FIELD_AXES = 1.8  # a large mass gets this many long axes instead
 _SCALE_BAR_MM = 20
 
@@ -112,8 +112,8 @@ def _add_picture(page: Image.Image, view: SliceView, z: int, layers: Sequence[Im
 def _legend(page: Image.Image, stations: Sequence[Station]) -> None:
     """Names with descriptions where they fit in three rows, otherwise names alone."""
     described = len(stations) <= 9
-    columns = 3 if described else 9
-    for index, station in enumerate(stations):
+    columns = 3 if described else 7
+    for index, station in enumerate(stations[: 3 * columns]):
         x = _LEFT + index % columns * (_RIGHT - _LEFT) // columns
         y = _CAPTION_TOP + 14 + index // columns * 17
         swatch(page, (x, y), station.rgb)

@@ -6,19 +6,19 @@ means the same here as in a viewer.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from math import ceil, floor, hypot, pi, sqrt
+from functools import cached_property, lru_cache
+from math import ceil, floor, pi, sqrt
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
 
-from dicomnode.results.lettering import paint, text_width, write
-from dicomnode.results.palette import BLACK, Colour, size_colour
+from dicomnode.results.marks import Region, draw_caliper, main_part, name_stations, tag_lesions
+from dicomnode.results.palette import BLACK, size_colour
 from pipeline.findings import Maps, Mass, Node, Point
 from pipeline.stations.table import BY_VALUE, Station
-from pipeline.volume import Box, Volume
+from pipeline.volume import Box, Grid, Volume
 
 Window = tuple[float, float]  # level and width in HU
 MEDIASTINAL: Window = (40, 400)
@@ -29,11 +29,9 @@ LONG_AXIS_COLOUR = (110, 200, 255)
 
 _MARGIN_MM = 10.0
 _LEAST_FIELD_MM = 170.0  # a scan with few stations still shows both hila
-_STATION_OPACITY = 0.24  # the colour is plain, and the tissue under it still readable
+_STATION_OPACITY = 0.32  # the colour is plain, and the tissue under it still readable
 _LEAST_NAMED_MM2 = 25.0  # a sliver of a station has no room for its name
 _OUTLINE_SMOOTHING = 0.7  # in the scan's pixels: takes off their corners, and no more
-_TAG_SIZE = 12
-_CALIPER_OVERSAMPLING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +87,14 @@ class SliceView:
         names = []
         for station in self.stations_on(z):
             mask = labels == station.value
-            self._draw_region(layer, mask, station.rgb, smoothing, 1.0, _STATION_OPACITY, 0.7)
-            if np.count_nonzero(mask := mask & free) * pixel_mm.prod() >= _LEAST_NAMED_MM2:
-                names.append((station, self._deepest(mask)))
-        for station, xy in names:
-            pale = tuple((value + 255) // 2 for value in station.rgb)
-            write(layer, xy, station.name, 13, pale, align=0.5, bold=True, halo=True)  # type: ignore[arg-type]
+            self._region(mask, smoothing).draw(
+                layer, station.rgb, edge_pixels=1.0, edge_opacity=0.8, fill_opacity=_STATION_OPACITY
+            )
+            area_mm2 = np.count_nonzero(mask := mask & free) * pixel_mm.prod()
+            if area_mm2 >= _LEAST_NAMED_MM2:
+                names.append((area_mm2, station, self._deepest(mask)))
+        names.sort(key=lambda name: -name[0])
+        name_stations(layer, [(station, xy) for _, station, xy in names])
         return layer
 
     def outlines(self, z: int, lesions: Sequence[Node | Mass]) -> Image.Image:
@@ -103,12 +103,13 @@ class SliceView:
         ids = self._labels(self.maps.nodes, z)
         present = set(ids[ids > 0].tolist())
         shown = [lesion for lesion in lesions if lesion.id in present]
-        taken = [
-            self._draw_region(layer, ids == each.id, size_colour(each), _OUTLINE_SMOOTHING, 1.5)
-            for each in shown
-        ]
-        for lesion, bounds in zip(shown, list(taken), strict=True):
-            taken.append(tag(layer, lesion, bounds, taken))
+        bounds = []
+        for lesion in shown:
+            region = self._region(ids == lesion.id, _OUTLINE_SMOOTHING)
+            region.draw(layer, BLACK, edge_pixels=3.5, edge_opacity=0.45)  # parts it from any fill
+            region.draw(layer, size_colour(lesion), edge_pixels=1.6, edge_opacity=1.0)
+            bounds.append(main_part(region.field, region.corner))
+        tag_lesions(layer, shown, bounds)
         return layer
 
     def calipers(self, z: int, lesions: Sequence[Node | Mass]) -> Image.Image:
@@ -121,7 +122,7 @@ class SliceView:
             ):
                 places = np.array([self.to_pixel(end) for end in ends])
                 if places[0, 0] == z:
-                    _draw_caliper(layer, places[:, 1:], colour)
+                    draw_caliper(layer, places[:, 1:], colour)
         return layer
 
     @cached_property
@@ -151,7 +152,7 @@ class SliceView:
         )
 
     def _labels(self, labels: Volume, z: int) -> np.ndarray:
-        return labels.nearest(self.scan.grid.crop((slice(z, z + 1), *self._box))).array[0]
+        return _sampled(labels, self.scan.grid, z, *((part.start, part.stop) for part in self._box))
 
     def _magnified(
         self, part: Image.Image, corner: tuple[int, int], bounds: tuple[int, ...]
@@ -178,72 +179,20 @@ class SliceView:
         rows, columns = np.nonzero(depth == depth.max())
         return self._pixel(top + rows[rows.size // 2], left + columns[rows.size // 2])
 
-    def _draw_region(
-        self,
-        layer: Image.Image,
-        mask: np.ndarray,
-        colour: Colour,
-        smoothing: float,
-        edge_pixels: float,
-        fill_opacity: float = 0.0,
-        edge_opacity: float = 1.0,
-    ) -> tuple[int, ...]:
-        """Draw a mask with a smooth edge, and return its bounds in the picture.
-
-        Near its edge, the value of a blurred mask tells the distance from that edge, so one
-        look-up table draws both line and fill, antialiased.
-        """
-        margin = ceil(2 * smoothing)
-        part, (top, left) = self._cut(mask, margin)
-        first = self._pixel(top - 0.5, left - 0.5)
-        last = self._pixel(top + part.height - 0.5, left + part.width - 0.5)
-        bounds = (*map(floor, first), *map(ceil, last))
-        field = self._magnified(
-            part.filter(ImageFilter.GaussianBlur(smoothing)), (top, left), bounds
-        )
-        ramp_pixels = sqrt(2 * pi) * hypot(smoothing, 0.3) * self._zoom[1]
-        inside = (np.arange(256) / 255 - 0.5) * max(ramp_pixels, edge_pixels + 1.5)
-        edge = np.clip(edge_pixels / 2 + 0.5 - np.abs(inside), 0, 1) * edge_opacity
-        opacity = np.maximum(edge, np.clip(inside + 0.5, 0, 1) * fill_opacity)
-        paint(layer, field.point((255 * opacity).astype(int).tolist()), bounds[:2], colour)
-        return bounds
+    def _region(self, mask: np.ndarray, smoothing: float) -> Region:
+        part, (top, left) = self._cut(mask, ceil(2 * smoothing))
+        x, y = map(floor, self._pixel(top - 0.5, left - 0.5))
+        end = map(ceil, self._pixel(top + part.height - 0.5, left + part.width - 0.5))
+        blurred = part.filter(ImageFilter.GaussianBlur(smoothing))
+        field = self._magnified(blurred, (top, left), (x, y, *end))
+        return Region(field, (x, y), sqrt(2 * pi) * smoothing * self._zoom[1])
 
 
-def tag(
-    image: Image.Image, lesion: Node | Mass, bounds: tuple[int, ...], taken: list[tuple[int, ...]]
-) -> tuple[int, ...]:
-    """Put a lesion's number beside its bounds, where it hides the least of what is `taken`."""
-    label = f"#{lesion.id}"
-    width, height = text_width(label, _TAG_SIZE, bold=True) + 8, _TAG_SIZE + 4
-    left, top, right, bottom = bounds
-    middle_x, middle_y = (left + right - width) // 2, (top + bottom - height) // 2
-    sides = [(left - width, middle_y), (right, middle_y)]
-    if middle_x > image.width / 2:  # outwards, over the lung
-        sides.reverse()
-    corners = np.array([*sides, (middle_x, top - height), (middle_x, bottom)])
-    corners = corners.clip(0, (image.width - width, image.height - height))
-    places, others = np.hstack([corners, corners + np.array([width, height])]), np.array(taken)
-    overlap = np.minimum(places[:, None, 2:], others[:, 2:]) - np.maximum(
-        places[:, None, :2], others[:, :2]
-    )
-    x, y, *_ = place = places[overlap.clip(0).prod(2).sum(1).argmin()].tolist()
-    ImageDraw.Draw(image).rounded_rectangle(
-        (x, y, x + width - 1, y + height - 1), 4, size_colour(lesion)
-    )
-    write(image, (x + width / 2, y + height / 2), label, _TAG_SIZE, BLACK, align=0.5, bold=True)
-    return tuple(place)
-
-
-def _draw_caliper(layer: Image.Image, ends: np.ndarray, colour: Colour) -> None:
-    along = (ends[1] - ends[0]) / max(float(np.linalg.norm(ends[1] - ends[0])), 1e-6)
-    tick = 4 * np.array([-along[1], along[0]])
-    left, top = corner = np.floor(ends.min(0)).astype(int) - 6
-    width, height = (np.ceil(ends.max(0)).astype(int) + 6 - corner) * _CALIPER_OVERSAMPLING
-    mask = Image.new("L", (width, height))
-    for line in (ends, *([end - tick, end + tick] for end in ends)):
-        points = (np.array(line) - corner) * _CALIPER_OVERSAMPLING
-        ImageDraw.Draw(mask).line(points.ravel().tolist(), 255, 4)
-    paint(layer, mask.reduce(_CALIPER_OVERSAMPLING), (int(left), int(top)), colour)
+@lru_cache(maxsize=2)  # the stations and the lesions of the slice that is being drawn
+def _sampled(
+    labels: Volume, grid: Grid, z: int, rows: tuple[int, int], columns: tuple[int, int]
+) -> np.ndarray:
+    return labels.nearest(grid.crop((slice(z, z + 1), slice(*rows), slice(*columns)))).array[0]
 
 
 def central_corners(maps: Maps) -> np.ndarray:

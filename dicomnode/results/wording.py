@@ -66,9 +66,9 @@ def place(stations: Sequence[str]) -> str:
 def title(lesion: Node | Mass) -> str:
     """As in "Node 3, station 4R". It fits a DICOM label of 64 characters."""
     if isinstance(lesion, Mass):
-        count = len(lesion.stations)
-        where = f"{count} stations" if count > _MOST_IN_TITLE else place(lesion.stations)
-        return f"Mass {lesion.id}, {where}"
+        if len(lesion.stations) > _MOST_IN_TITLE:
+            return f"Mass {lesion.id}, in {len(lesion.stations)} stations"
+        return f"Mass {lesion.id}, {place(lesion.stations)}"
     return f"Node {lesion.id}, {place(stations_of(lesion))}"
 
 
@@ -101,7 +101,7 @@ def coverage(findings: Findings) -> str:
     if findings.from_contours:
         return "Only the given contours were measured; no station was searched for other nodes."
     if missing:
-        return f"Not searched, so not assessed: {place(missing)}."
+        return f"Not assessed (not searched, or only in part): {place(missing)}."
     return "All stations were searched."
 
 
@@ -137,6 +137,8 @@ def impression(findings: Findings) -> list[str]:
     if findings.from_contours or findings.stations_not_assessed or not findings.lesions:
         lines.append(coverage(findings))
     codes = {warning.code for warning in findings.warnings}
+    if findings.stations_not_assessed and not findings.from_contours:
+        codes.discard(Code.PARTIAL_COVERAGE)  # just said, and more exactly
     if limits := [phrase for code, phrase in _LIMITS.items() if code in codes]:
         lines.append(f"Limited by {', '.join(limits)}.")
     maker = "Reviewed software" if findings.reviewed else "Automatic"
