@@ -1,10 +1,8 @@
 """Every feature of one node, as one flat table."""
 
-import numpy as np
-
 from pipeline.characterization import morphology, texture
 from pipeline.characterization.section import largest_section
-from pipeline.measurement.contour import LEVEL
+from pipeline.measurement.masks import mask_of, trimmed
 from pipeline.volume import Volume
 
 SIGNIFICANT_DIGITS = 6  # far more than CT carries, and few enough to be equal on every machine
@@ -12,10 +10,10 @@ SIGNIFICANT_DIGITS = 6  # far more than CT carries, and few enough to be equal o
 
 def characterize(scan: Volume, membership: Volume) -> dict[str, float]:
     """`membership` is a float membership or a mask on a crop of the scan's grid."""
-    mask = membership.with_array(np.asarray(membership.array > LEVEL))
+    mask = mask_of(membership)
     if not mask.array.any():
         raise ValueError("the membership never rises above the contour level")
-    mask = mask.crop(tuple(slice(along.min(), along.max() + 1) for along in mask.array.nonzero()))
+    mask = trimmed(mask)
     section = largest_section(scan, mask)
     groups = {
         "shape": morphology.shape_features(section),

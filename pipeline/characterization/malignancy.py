@@ -37,12 +37,10 @@ class MalignancyModel:
     threshold: float = 0.5  # the probability at the cost-based operating point
 
     def __post_init__(self) -> None:
-        vectors = np.array(
-            [self.mean, self.scale, self.linear, self.quadratic, *self.support], float
-        )
+        vectors = np.array([self.mean, self.scale, self.linear, self.quadratic, *self.support])
         if vectors.shape != (4 + len(self.support_weights), len(self.features)):
             raise ValueError("its arrays do not match its features")
-        numbers = np.r_[vectors.ravel(), self.support_weights, self.intercept].astype(float)
+        numbers = np.hstack([vectors.ravel(), self.support_weights, self.intercept])
         if not np.isfinite(numbers).all() or min(self.scale) <= 0:
             raise ValueError("it holds a number that is not finite, or a scale of zero")
         if not (0 <= self.threshold <= 1 and self.gamma >= 0):

@@ -8,6 +8,7 @@ from pipeline.volume import Volume
 
 HETEROGENEITY_TOLERANCE = 0.1  # the paper's default
 BOX_SIZES = 6
+POINTS_PER_STEP = 16  # of the boundary, so that it is seen in boxes whose corner it only clips
 GRID_SHIFTS = 4  # the count at one position of the grid is erratic for a node of 10 pixels
 
 
@@ -47,7 +48,7 @@ def intensity_features(section: Section) -> dict[str, float]:
 def fractal_dimension(mask: np.ndarray) -> float:
     """The boundary's box-counting dimension, over boxes from 2 pixels to a quarter of its size."""
     rings = measure.find_contours(np.pad(mask, 1), 0.5)
-    fractions = np.linspace(0, 1, 4, endpoint=False)[:, None, None]
+    fractions = np.linspace(0, 1, POINTS_PER_STEP, endpoint=False)[:, None, None]
     points = np.concatenate(
         [(ring[:-1] + fractions * np.diff(ring, axis=0)).reshape(-1, 2) for ring in rings]
     )

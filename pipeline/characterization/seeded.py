@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from pipeline.characterization.rays import REACH_MM, directions, fit_surface, sample_rays
 from pipeline.measurement.contour import LEVEL
+from pipeline.measurement.masks import filled, trimmed
 from pipeline.reasons import Code, Refusal
 from pipeline.volume import Grid, Volume
 
@@ -18,12 +19,13 @@ WINDOW_HU = (-150, 350)  # so that air and bone do not bleed into their neighbou
 WORK_SPACING_MM = (2.0, 0.8, 0.8)  # finer scans are averaged: cost must not follow resolution
 CLICK_RADIUS_MM = 2.0
 BORDER_WIDTH_MM = 0.5
-CALCIFIED_MAX_MM = 35.0  # anything dense and longer is bone or a vessel
+CALCIFIED_MAX_MM = 33.0  # anything dense and longer is bone or a vessel
 SMOOTHING_MM = 0.7  # a Gaussian: on the labelled nodes the paper's diffusion did no better
 GROW_MM = 0.3  # the rays stop at the first sign of a border, a little inside it
 BORDER_RISE_HU = 100  # from fat to node
-MARROW_ABOVE_HU = 80
-MARROW_ENCLOSURE = 0.7  # of the level rays meet dense tissue before fat
+# The share of level rays that meet dense tissue before fat. From a vertebra it is 0.7 or more,
+# from a labelled node 0.57 at most.
+MARROW_ENCLOSURE = 0.65
 
 
 def segment_at(
@@ -49,7 +51,7 @@ def segment_at(
         raise _not_a_node(tissue, seed_hu)
     if seed_hu > DENSE_ABOVE_HU:
         return _calcified_node(near, seed, seed_hu)
-    if seed_hu > MARROW_ABOVE_HU and _enclosure(near, seed) > MARROW_ENCLOSURE:
+    if _enclosure(near, seed) > MARROW_ENCLOSURE:
         raise _not_a_node(DENSE_TISSUE, seed_hu)
 
     ct = _smoothed(near)
@@ -58,7 +60,7 @@ def segment_at(
     part = near.crop(near.grid.box_around([*surface.points_lps_mm, seed], margin_mm=2.0))
     inside = expit((surface.depth_mm(part.grid) + GROW_MM) / BORDER_WIDTH_MM)
     solid = LEVEL + (ct.linear(part.grid).array - FAT_BELOW_HU) / BORDER_RISE_HU
-    return _piece_nearest(part.with_array(np.minimum(inside, _filled(solid))), seed, seed_hu)
+    return _piece_nearest(part.with_array(np.minimum(inside, _with_hilum(solid))), seed, seed_hu)
 
 
 def _not_a_node(tissue: str, hu: float) -> Refusal:
@@ -102,21 +104,18 @@ def _blocked(keep_out: Volume | None, grid: Grid, seed: np.ndarray) -> Volume | 
     return None if _median_around(blocked, seed) > 0.5 else blocked
 
 
-def _filled(solid: np.ndarray) -> np.ndarray:
+def _with_hilum(solid: np.ndarray) -> np.ndarray:
     """A fatty hilum that the node encloses belongs to it."""
-    in_plane = ndimage.generate_binary_structure(2, 1)[None]
-    holes = ndimage.binary_fill_holes(solid > LEVEL, in_plane) & (solid <= LEVEL)
-    return np.where(holes, 1, solid)
+    return np.where(filled(solid > LEVEL) & (solid <= LEVEL), 1, solid)
 
 
 def _calcified_node(near: Volume, seed: np.ndarray, seed_hu: float) -> Volume:
-    dense = near.with_array(near.array / (2 * DENSE_ABOVE_HU))
-    piece = _piece_nearest(dense.with_array(_filled(dense.array)), seed, seed_hu)
-    (box,) = ndimage.find_objects((piece.array > LEVEL).astype(np.uint8))
-    corners = piece.grid.crop(box).corners_lps_mm
-    if np.ptp(corners, axis=0).max() > CALCIFIED_MAX_MM:
+    border_hu = min(seed_hu / 2, DENSE_ABOVE_HU)  # low enough to join a trabecula to its bone
+    dense = near.with_array(LEVEL * near.array / border_hu)
+    piece = trimmed(_piece_nearest(dense.with_array(_with_hilum(dense.array)), seed, seed_hu))
+    if np.ptp(piece.grid.to_lps(np.argwhere(piece.array > LEVEL)), axis=0).max() > CALCIFIED_MAX_MM:
         raise _not_a_node(DENSE_TISSUE, seed_hu)
-    return piece.crop(piece.grid.box_around(corners, margin_mm=2.0))
+    return piece
 
 
 def _piece_nearest(membership: Volume, seed: np.ndarray, seed_hu: float) -> Volume:

@@ -16,7 +16,7 @@ FLOW_SMOOTHNESS = 0.1  # mu; the explicit scheme is stable below 0.25
 FLOW_STEPS = 40  # the flow reaches about 6 pixels from an edge
 TENSION = 0.02  # alpha
 RIGIDITY = 0.1  # beta
-PACE_PX = 0.4
+PACE_PX = 1.0
 HALF_PACE_FLOW = 1.0  # full pace everywhere would let noise steer
 SNAKE_STEPS = 40
 RESAMPLE_EVERY = 10
@@ -25,7 +25,7 @@ INSET_PX = 2.5
 
 EDGE_SIGMA_PX = 0.8
 UNLIKE_HU = 110  # the limit of difference from the node: air then pulls no harder than fat
-START_MARGIN_MM = 2.0  # the starting curve must enclose the true border
+START_MARGIN_MM = 2.5  # the starting curve must enclose the true border
 CONTEXT_MM = 8.0
 
 
@@ -51,16 +51,20 @@ def run_snake(edges: np.ndarray, start: np.ndarray, *, repulsive: bool = True) -
     flow = gradient_vector_flow(np.where(start, force, -force) if repulsive else force)
     flow /= np.hypot(*flow) + HALF_PACE_FLOW
 
-    # On the region's very border the reversed force would throw the curve outwards.
+    # Beyond the region the reversed force would drive the curve away from its own edge too, so
+    # the curve starts a little inside and stays inside.
     depth = ndimage.distance_transform_edt(np.pad(start, 1))
     curve = max(find_contours(depth, min(INSET_PX, depth.max() / 2)), key=len) - 1
+    reach = start if repulsive else np.ones_like(start)
     for step in range(SNAKE_STEPS):
         if step % RESAMPLE_EVERY == 0:
             curve = _evenly_spaced(curve)
             bend = 2 - 2 * np.cos(2 * np.pi * np.fft.rfftfreq(len(curve)))
             stiffness = (1 + TENSION * bend + RIGIDITY * bend**2)[:, None]
         pull = [ndimage.map_coordinates(part, curve.T, order=1, mode="nearest") for part in flow]
-        moved = np.fft.rfft(curve + PACE_PX * np.transpose(pull), axis=0)
+        pulled = curve + PACE_PX * np.transpose(pull)
+        allowed = ndimage.map_coordinates(reach, pulled.T, order=0)
+        moved = np.fft.rfft(np.where(allowed[:, None], pulled, curve), axis=0)
         curve = np.fft.irfft(moved / stiffness, len(curve), axis=0)  # the semi-implicit step
     return curve
 
