@@ -1,7 +1,10 @@
 """Labelled scans as training and evaluation see them, whatever files they came from."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from pipeline.findings import Point
 from pipeline.volume import Volume
@@ -32,6 +35,15 @@ class LabelledScan:
     probes: tuple[Probe, ...] = ()
     has_anatomy: bool = True
     all_nodes_labelled: bool = True  # False: unlabelled tissue may hold more nodes
+
+    @property
+    def digest(self) -> str:
+        """Names what is cached from this scan, so a corrected label never meets a stale result."""
+        facts = (self.nodes, self.probes, self.has_anatomy, self.all_nodes_labelled)
+        hashed = hashlib.sha256(repr(facts).encode())
+        for array in (self.ct.array, self.labels.array, self.ct.grid.corners_lps_mm):
+            hashed.update(np.ascontiguousarray(array).data)
+        return hashed.hexdigest()[:16]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,99 @@
+"""The network's pass over a scan, and the anatomy that it names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import SimpleITK as sitk
+from scipy import ndimage
+
+from pipeline.anatomy.chest import Chest
+from pipeline.anatomy.network_io import (
+    COARSE_SPACING_MM,
+    FINE_MULTIPLE,
+    FINE_SPACING_MM,
+    INPUTS,
+    NODE_CLASS,
+)
+from pipeline.anatomy.structures import Structure
+from pipeline.volume import AIR_HU, Grid, Volume
+
+PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+# An island smaller than this share of its structure's largest piece is a stray.
+SMALLEST_PIECE = 0.15
+SCATTERED = (Structure.PERICARDIAL_RECESS, Structure.MASS)
+# Bilinear weights of a cell's four corners for the four fine pixels between them.
+BETWEEN_CORNERS = np.kron([[0.75, 0.25], [0.25, 0.75]], [[0.75, 0.25], [0.25, 0.75]])
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Probabilities over the chest's box. A coarse voxel is 2 x 2 pixels of the fine grid."""
+
+    lesion: Volume  # fine
+    seam: np.ndarray  # coarse: where two lesions touch
+    classes: np.ndarray  # coarse, (z, y, x, class)
+
+
+def open_network(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = False  # or each member of the ensemble would keep its peak
+    available = [name for name in PROVIDERS if name in onnxruntime.get_available_providers()]
+    return onnxruntime.InferenceSession(path, options, providers=available)
+
+
+def predict(
+    networks: Sequence[onnxruntime.InferenceSession], scan: Volume, chest: Chest
+) -> Prediction:
+    """The mean of the networks' probabilities."""
+    box = Grid.covering(chest.low_lps_mm, chest.high_lps_mm, FINE_SPACING_MM)
+    z, y, x = box.shape[0], box.shape[1] // 2, box.shape[2] // 2
+    grid = box.crop(np.s_[:z, : 2 * y, : 2 * x])
+    padding = [(0, int(missing)) for missing in -np.array(grid.shape) % FINE_MULTIPLE]
+    hu = np.pad(scan.linear(grid, fill=AIR_HU).array, padding, mode="edge")
+
+    first_mm = (grid.to_lps([0, 0.5, 0.5]) - chest.carina_lps_mm)[::-1].astype(np.float32)
+    index = np.moveaxis(np.indices(np.array(hu.shape) // [1, 2, 2], np.float32), 0, -1)
+    from_carina_mm = index * COARSE_SPACING_MM.astype(np.float32) + first_mm
+    feed = dict(zip(INPUTS, (hu[None], from_carina_mm[None]), strict=True))
+
+    totals = networks[0].run(None, feed)
+    for network in networks[1:]:
+        for total, output in zip(totals, network.run(None, feed), strict=True):
+            total += output
+    classes, lesion, seam = (np.divide(total, len(networks), out=total)[0] for total in totals)
+    lesion = Volume(lesion[:z, : 2 * y, : 2 * x], grid)
+    return Prediction(lesion, seam[:z, :y, :x], classes[:z, :y, :x])
+
+
+def anatomy_of(prediction: Prediction) -> Volume:
+    """The likeliest structure of each fine voxel. Nodes are no anatomy, so they are left out."""
+    classes = prediction.classes
+    coarse = classes.argmax(-1).astype(np.uint8)
+    kept = _without_strays(coarse)
+    fine = kept.repeat(2, 1).repeat(2, 2)
+
+    # Only cells whose corners disagree hold a border, so only those are interpolated.
+    corners = [kept[:, :-1, :-1], kept[:, :-1, 1:], kept[:, 1:, :-1], kept[:, 1:, 1:]]
+    z, y, x = np.nonzero(np.any([corner != corners[0] for corner in corners[1:]], axis=0))
+    z, y, x = z[:, None], y[:, None], x[:, None]
+    down, across = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])
+    rivals = coarse[z, y + down, x + across]
+    votes = classes[z[..., None], (y + down)[..., None], (x + across)[..., None], rivals[:, None]]
+    winner = (BETWEEN_CORNERS @ votes).argmax(-1)
+    fine[z, 2 * y + 1 + down, 2 * x + 1 + across] = kept[z, y + down[winner], x + across[winner]]
+    return prediction.lesion.with_array(fine)
+
+
+def _without_strays(labels: np.ndarray) -> np.ndarray:
+    kept = np.where(labels == NODE_CLASS, 0, labels).astype(np.uint8)
+    for value, box in enumerate(ndimage.find_objects(kept), 1):
+        if box and value not in SCATTERED:
+            pieces, _ = ndimage.label(kept[box] == value, np.ones((3, 3, 3)))
+            sizes = np.bincount(pieces.ravel())[1:]
+            kept[box][np.r_[False, sizes < SMALLEST_PIECE * sizes.max()][pieces]] = 0
+    return kept

@@ -1,0 +1,1 @@
+"""Training the network: prepared scans, simulated patches, the U-Net and its loop."""

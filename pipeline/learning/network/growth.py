@@ -1,0 +1,156 @@
+"""Where simulated lesions grow, and how they make room.
+
+A lesion fills the fat around its seed. Each vessel, airway or pleura in its way is shifted aside
+as a whole, so it keeps its calibre; the lesion then moulds itself to whatever still overlaps it.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from pipeline.anatomy.network_io import COARSE_SPACING_MM
+from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.learning.network.warp import voxel_centres_mm
+from pipeline.volume import Box
+
+SHORT_AXIS_RANGE_MM = (5.0, 50.0)
+MOST_PUSHES = 3
+# The paper's false positives are enlarged too, so that bulk alone never means "node".
+SWELLS = (Structure.PERICARDIAL_RECESS, Structure.AZYGOS_ARCH, Structure.THYROID)
+
+
+class Kind(Enum):
+    NODE = auto()
+    MASS = auto()
+    DECOY = auto()  # the same push and paint, with fat: the seams say nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    kind: Kind
+    centre_mm: np.ndarray
+    axes_mm: np.ndarray  # the three semi-axes as columns
+
+    @property
+    def radius_mm(self) -> float:
+        return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
+
+    def around(
+        self, shape: tuple[int, ...], spacing_mm: np.ndarray, reach: float = 1.0
+    ) -> tuple[Box, np.ndarray]:
+        """The box that holds it, and there the (3, z, y, x) offsets from its centre."""
+        half_mm = np.linalg.norm(self.axes_mm, axis=1) * reach + spacing_mm
+        low = ((self.centre_mm - half_mm) / spacing_mm).astype(int).clip(0, np.array(shape) - 1)
+        high = ((self.centre_mm + half_mm) / spacing_mm + 1).astype(int).clip(low + 1, shape)
+        box = tuple(map(slice, low, high))
+        axes = zip(voxel_centres_mm(shape, spacing_mm), box, self.centre_mm, strict=True)
+        offsets = np.meshgrid(*(axis[part] - float(at) for axis, part, at in axes), indexing="ij")
+        return box, np.stack(offsets)
+
+    def unit(self, offsets_mm: np.ndarray) -> np.ndarray:
+        """Offsets in the frame where the lesion is the unit ball."""
+        return np.tensordot(np.linalg.inv(self.axes_mm).astype(np.float32), offsets_mm, 1)
+
+
+def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> list[Growth]:
+    points = np.argwhere(sites)
+    if len(points) < 20:
+        return []
+    weights = sites[sites > 0].astype(float)
+    growths: list[Growth] = []
+    for point in rng.choice(points, seeds, p=weights / weights.sum()):
+        centre_mm = (point + rng.random(3)) * COARSE_SPACING_MM
+        kind = (Kind.NODE, Kind.DECOY, Kind.MASS)[rng.choice(3, p=[0.85, 0.12, 0.03])]
+        short_mm = rng.uniform(28, 55) if kind is Kind.MASS else rng.lognormal(np.log(12), 0.45)
+        growth = Growth(kind, centre_mm, _random_axes(rng, np.clip(short_mm, *SHORT_AXIS_RANGE_MM)))
+        if any(np.linalg.norm(centre_mm - g.centre_mm) < g.radius_mm + 4 for g in growths):
+            continue
+        growths.append(growth)
+        while kind is Kind.NODE and rng.random() < 0.2:  # a chain of matted neighbours
+            axes_mm = _random_axes(rng, max(min(short_mm, 25) * rng.uniform(0.6, 1.1), 5))
+            gap_mm = (growths[-1].radius_mm + np.linalg.norm(axes_mm, axis=0).mean()) * 0.9
+            apart_mm = np.linalg.norm(points * COARSE_SPACING_MM - growths[-1].centre_mm, axis=1)
+            if (free := points[abs(apart_mm - gap_mm) < 2]).size:
+                growths.append(Growth(kind, (rng.choice(free) + 0.5) * COARSE_SPACING_MM, axes_mm))
+    return growths
+
+
+def _random_axes(rng: np.random.Generator, short_mm: float) -> np.ndarray:
+    """Round to flat, and mostly longest from head to foot, as the labelled nodes are."""
+    stretch = np.array([rng.uniform(1.0, 2.2), rng.uniform(1.0, 1.8), 1.0])
+    stretch **= min(1.0, (14 / short_mm) ** 0.5)  # large nodes are rounder
+    turn = Rotation.from_rotvec(rng.normal(0, 0.3, 3)) * Rotation.from_rotvec(
+        [rng.uniform(0, np.pi), 0, 0]
+    )
+    return turn.as_matrix() * stretch * short_mm / 2
+
+
+def make_room(rng: np.random.Generator, growths: list[Growth], tissue: np.ndarray) -> np.ndarray:
+    """The (3, z, y, x) shift that clears the growths, and now and then swells a real structure."""
+    shift_mm = np.zeros((3, *tissue.shape), np.float32)
+    strain = np.zeros(tissue.shape, np.float32)
+    axes = voxel_centres_mm(tissue.shape, COARSE_SPACING_MM)
+    for growth in growths:
+        offsets = np.ix_(*(a - float(c) for a, c in zip(axes, growth.centre_mm, strict=True)))
+        for towards_mm, depth in _obstacles(growth, tissue)[:MOST_PUSHES]:
+            yields = rng.uniform(0.1, 0.5) if growth.kind is Kind.MASS else rng.uniform(0.4, 1.0)
+            share = min(depth * yields, 0.75)
+            strain += _push(shift_mm, offsets, towards_mm, share, growth.radius_mm)
+    present = np.flatnonzero(np.bincount(tissue[::2, ::2, ::2].ravel()))
+    for value in present[(present >= FIRST_NODE) | np.isin(present, SWELLS)]:
+        if rng.random() < (0.35 if value >= FIRST_NODE else 0.1):
+            strain += _swell(shift_mm, axes, np.argwhere(tissue == value), rng.uniform(0.15, 0.5))
+    return shift_mm / np.maximum(strain, 1)  # pushes that pile up would fold the image
+
+
+def _obstacles(growth: Growth, tissue: np.ndarray) -> list[tuple[np.ndarray, float]]:
+    """For each structure in the way: the lesion's radius towards it, and how deep it intrudes."""
+    box, offsets_mm = growth.around(tissue.shape, COARSE_SPACING_MM)
+    radius = np.linalg.norm(growth.unit(offsets_mm), axis=0)
+    local = tissue[box]
+    inside = (radius < 1) & (radius > 0.05) & (local > 0)
+    inside &= (local <= Structure.AIRWAYS) | (local >= FIRST_NODE)  # bone does not move
+    found = []
+    for value in np.unique(local[inside]):
+        member = inside & (local == value)
+        nearest = float(radius[member].min())
+        direction = (offsets_mm[:, member] * (1 - radius[member])).sum(1)
+        found.append((direction / (np.linalg.norm(growth.unit(direction)) + 1e-6), 1 - nearest))
+    return sorted(found, key=lambda obstacle: -obstacle[1])
+
+
+def _push(
+    shift_mm: np.ndarray,
+    offsets_mm: tuple[np.ndarray, ...],
+    towards_mm: np.ndarray,
+    share: float,
+    radius_mm: float,
+) -> np.ndarray:
+    length_mm = float(np.linalg.norm(towards_mm)) + 1e-3
+    direction = (towards_mm / length_mm).astype(np.float32)
+    z, y, x = offsets_mm
+    ahead = direction[0] * z + direction[1] * y + direction[2] * x
+    spread = np.float32(-0.5 / (1.3 * radius_mm + 9) ** 2)
+    cz, cy, cx = towards_mm.astype(np.float32)
+    fading = np.exp(spread * (z - cz) ** 2) * np.exp(spread * (y - cy) ** 2)
+    strain = float(share) * fading * np.exp(spread * (x - cx) ** 2)
+    amount = ahead.clip(0, length_mm) * strain
+    for axis in range(3):
+        shift_mm[axis] += direction[axis] * amount
+    return strain
+
+
+def _swell(
+    shift_mm: np.ndarray, axes: list[np.ndarray], voxels: np.ndarray, share: float
+) -> np.ndarray:
+    """Magnify by up to 1 / (1 - share) around a structure; its real texture grows with it."""
+    points_mm = (voxels + 0.5) * COARSE_SPACING_MM
+    centre_mm = points_mm.mean(0)
+    spread = np.float32(-0.5 / min(points_mm.std(0).mean() * 4 + 3, 20) ** 2)
+    z, y, x = np.ix_(*(axis - float(at) for axis, at in zip(axes, centre_mm, strict=True)))
+    amount = float(share) * np.exp(spread * z**2) * np.exp(spread * y**2) * np.exp(spread * x**2)
+    for axis, offset in enumerate((z, y, x)):
+        shift_mm[axis] += offset * amount
+    return amount

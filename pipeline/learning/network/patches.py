@@ -1,0 +1,73 @@
+"""Training patches: a real scan, warped, given lesions, and made to look like another."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.anatomy.network_io import COARSE_SPACING_MM
+from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.learning.network import appearance
+from pipeline.learning.network.growth import Kind, make_room, plan_growths
+from pipeline.learning.network.painting import paint
+from pipeline.learning.network.prepared import SPACING_MM, PreparedScan
+from pipeline.learning.network.warp import Warp
+
+FIRST_SIMULATED = FIRST_NODE + 100
+CARINA_ERROR_MM = 6.0  # the network must not trust the carina more than it deserves
+SEED_COUNT_SHARES = (0.2, 0.2, 0.22, 0.18, 0.12, 0.08)  # of patches with 0, 1, 2... lesions seeded
+HARD_NEGATIVES = (
+    Structure.PERICARDIAL_RECESS,
+    Structure.AZYGOS_ARCH,
+    Structure.ESOPHAGUS,
+    Structure.THYROID,
+    Structure.PULMONARY_TRUNK,  # beside the left atrial appendage
+    Structure.LEFT_BRACHIOCEPHALIC_VEIN,  # behind the strap muscles
+    Structure.SUPERIOR_PULMONARY_VEINS,
+)
+
+
+class Patch(NamedTuple):
+    hu: np.ndarray  # fine grid
+    tissue: np.ndarray  # fine grid
+    from_carina_mm: np.ndarray  # coarse grid, (z, y, x, 3)
+
+
+def random_patch(rng: np.random.Generator, scans: Sequence[Path], shape: tuple[int, ...]) -> Patch:
+    """`shape` counts coarse voxels. Transplants come from `scans` too, so no fold leaks."""
+    scan, donor = (PreparedScan.load(scans[i]) for i in rng.integers(len(scans), size=2))
+    warp = Warp.random(rng, shape, _centre_mm(rng, scan, shape * COARSE_SPACING_MM))
+    carina_mm = scan.carina_index * SPACING_MM + rng.normal(0, CARINA_ERROR_MM, 3)
+    from_carina_mm = np.moveaxis(warp.source_mm, 0, -1) - carina_mm.astype(np.float32)
+
+    coarse_tissue, sites = warp.coarse_labels(scan.tissue, scan.sites)
+    growths = plan_growths(rng, sites, rng.choice(len(SEED_COUNT_SHARES), p=SEED_COUNT_SHARES))
+    hu, tissue = warp.moved(make_room(rng, growths, coarse_tissue)).fine(scan.hu, scan.tissue)
+    blood_hu = appearance.change_enhancement(rng, hu, tissue, scan)
+    appearance.fill_lung(rng, hu, tissue)
+    for number, growth in enumerate(growths):
+        value = Structure.MASS if growth.kind is Kind.MASS else FIRST_SIMULATED + number
+        paint(rng, hu, tissue, growth, value=value, scan=scan, donor=donor, blood_hu=blood_hu)
+    return Patch(appearance.change_scanner(rng, hu, scan.slice_mm), tissue, from_carina_mm)
+
+
+def _centre_mm(rng: np.random.Generator, scan: PreparedScan, size_mm: np.ndarray) -> np.ndarray:
+    values = scan.centres[:, 0]
+    groups = (
+        (0.27, (values >= FIRST_NODE) | (values == Structure.MASS)),
+        (0.28, values == 0),
+        (0.13, np.isin(values, HARD_NEGATIVES)),
+        (0.14, (values > 0) & (values < Structure.MASS)),
+        (0.08, values == Structure.HEART),
+        (0.10, np.zeros(len(values), bool)),  # anywhere in the box
+    )
+    chosen = groups[rng.choice(len(groups), p=[share for share, _ in groups])][1]
+    extent_mm = scan.hu.shape * SPACING_MM
+    if chosen.any():
+        centre_mm = rng.choice(scan.centres[chosen])[1:] * SPACING_MM
+        centre_mm += rng.uniform(-0.25, 0.25, 3) * size_mm
+    else:
+        centre_mm = rng.random(3) * extent_mm
+    margin_mm = np.minimum(size_mm * 0.45, extent_mm / 2)
+    return centre_mm.clip(margin_mm, extent_mm - margin_mm)

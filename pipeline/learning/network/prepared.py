@@ -1,0 +1,171 @@
+"""A labelled scan made ready for sampling, and kept on disk so that memory stays flat."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from pipeline.anatomy.chest import Chest
+from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.learning.dataset import LabelledScan
+from pipeline.volume import AIR_HU, Grid, Volume
+
+SPACING_MM = np.array([1.25, 1.0, 1.0])  # finer than the network's slices, to lose less in warps
+
+# Values of the tissue map beside Structure's and the nodes'.
+UNTRACED = 40  # no lesion, but perhaps a vessel that runs on beyond its tracing
+UNKNOWN = 41  # may be anything, so it stays out of every loss
+
+AIR_BELOW_HU = -400
+FAT_BELOW_HU = -30
+TRACING_GAP_MM = 20  # how far a vessel may wander from the place where its tracing ended
+ENDS_BELOW = (Structure.DESCENDING_AORTA, Structure.ESOPHAGUS, Structure.AZYGOS_VEIN)
+ENDS_ABOVE = (
+    Structure.BRACHIOCEPHALIC_ARTERY,
+    Structure.LEFT_CAROTID,
+    Structure.LEFT_SUBCLAVIAN,
+    Structure.RIGHT_BRACHIOCEPHALIC_VEIN,
+    Structure.LEFT_BRACHIOCEPHALIC_VEIN,
+    Structure.ESOPHAGUS,
+)
+ARRAYS = ("hu", "tissue", "sites", "noise", "centres")
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedScan:
+    hu: np.ndarray
+    tissue: np.ndarray
+    sites: np.ndarray  # 0-255: how likely a node is to grow here
+    noise: np.ndarray  # a block of the scan's own noise
+    centres: np.ndarray  # rows of (tissue value, z, y, x): points to sample around; 0 is a site
+    carina_index: list[float]
+    slice_mm: float
+    median_hu: list[float]  # by Structure value
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+        facts = {name: value for name, value in vars(self).items() if name not in ARRAYS}
+        (folder / "scan.json").write_text(json.dumps(facts))  # last: it marks the folder as whole
+
+    @staticmethod
+    def is_saved(folder: Path) -> bool:
+        return (folder / "scan.json").exists()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS}
+        return cls(**arrays, **json.loads((folder / "scan.json").read_text()))
+
+
+def prepared_grid(chest: Chest) -> Grid:
+    return Grid.covering(chest.low_lps_mm, chest.high_lps_mm, SPACING_MM)
+
+
+def prepare(scan: LabelledScan, chest: Chest) -> PreparedScan:
+    grid = prepared_grid(chest)
+    hu = scan.ct.linear(grid, fill=AIR_HU).array
+    slice_mm = float(scan.ct.grid.spacing_mm[0])
+    if slice_mm < 2:  # inference averages thin slices too
+        hu = ndimage.convolve1d(hu, [0.25, 0.5, 0.25], axis=0)
+    tissue = _tissue_map(scan, chest, Volume(hu, grid))
+    sites = _sites(scan, Volume(tissue, grid), hu)
+    sample = np.s_[::2, ::2, ::2]
+    medians = [
+        float(np.median(values)) if (values := hu[sample][tissue[sample] == value]).size else 40.0
+        for value in range(Structure.MASS)
+    ]
+    return PreparedScan(
+        hu=hu.astype(np.int16),
+        tissue=tissue,
+        sites=sites,
+        noise=_noise_block(hu),
+        centres=_centres(tissue, sites),
+        carina_index=grid.to_index(chest.carina_lps_mm).tolist(),
+        slice_mm=slice_mm,
+        median_hu=medians,
+    )
+
+
+def _tissue_map(scan: LabelledScan, chest: Chest, ct: Volume) -> np.ndarray:
+    labels = scan.labels.nearest(ct.grid).array
+    coarse = chest.labels.nearest(ct.grid).array
+    near_airways = ndimage.maximum_filter(coarse == Structure.AIRWAYS, 3)
+    tissue = np.zeros(labels.shape, np.uint8)
+    tissue[np.isin(coarse, (Structure.SPINE, Structure.BONE))] = Structure.BONE
+    tissue[ct.array < AIR_BELOW_HU] = Structure.RIGHT_LUNG  # the side does not matter here
+    tissue[(ct.array < AIR_BELOW_HU) & near_airways] = Structure.AIRWAYS
+
+    solid = (tissue == 0) & (ct.array > FAT_BELOW_HU)
+    in_lung = ndimage.uniform_filter((tissue == Structure.RIGHT_LUNG) * np.float32(1), 15) > 0.5
+    tissue[solid & (in_lung | _beyond_tracing(labels))] = UNTRACED
+    if not scan.all_nodes_labelled:
+        tissue[solid & ~ndimage.maximum_filter(labels >= FIRST_NODE, 5)] = UNKNOWN
+
+    values = np.arange(max(int(labels.max()), FIRST_NODE) + 1)
+    values[FIRST_NODE:] = UNKNOWN
+    for number, node in enumerate(node for node in scan.nodes if node.sure):
+        if node.label < len(values):
+            values[node.label] = FIRST_NODE + number % 100  # simulated nodes take the rest
+    return np.where(labels > 0, values.astype(np.uint8)[labels], tissue)
+
+
+def _beyond_tracing(labels: np.ndarray) -> np.ndarray:
+    """Columns that continue the tubes past their last traced slices."""
+    beyond = np.zeros(labels.shape, bool)
+    for structures, flip in ((ENDS_BELOW, 1), (ENDS_ABOVE, -1)):
+        for structure in structures:
+            tube = labels[::flip] == structure
+            if (slices := np.flatnonzero(tube.any((1, 2)))).size:
+                end = tube[slices[0] : slices[0] + 4].any(0)
+                beyond[::flip][: slices[0]] |= ndimage.distance_transform_edt(~end) < TRACING_GAP_MM
+    return beyond
+
+
+def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> np.ndarray:
+    """Free tissue near probes and real nodes, and more thinly along all vessels and airways."""
+    half = tissue.array[::2, ::2, ::2]
+    spacing = 2 * SPACING_MM
+    seeds = half >= FIRST_NODE
+    for probe in scan.probes:
+        index = np.round(tissue.grid.to_index(probe.lps_mm) / 2).astype(int)
+        if ((index >= 0) & (index < half.shape)).all():
+            seeds[tuple(index)] = True
+    tubes = ((half > Structure.HEART) & (half <= Structure.ESOPHAGUS)) | (half == Structure.AIRWAYS)
+    near_seed = np.exp(-0.5 * (ndimage.distance_transform_edt(~seeds, spacing) / 7) ** 2)
+    near_tube = ndimage.distance_transform_edt(~tubes, spacing) < 9
+    weight = (240 * near_seed * seeds.any() + 6 * near_tube).astype(np.uint8)
+    for axis, count in enumerate(hu.shape):
+        weight = weight.take(np.arange(count) // 2, axis)
+    # Unlabelled soft tissue far from any seed is muscle or vessel, where no node grows.
+    soft_limit_hu = np.where(weight > 100, 90, FAT_BELOW_HU)
+    return weight * (np.isin(tissue.array, (0, UNTRACED)) & (hu > -250) & (hu < soft_limit_hu))
+
+
+def _noise_block(hu: np.ndarray) -> np.ndarray:
+    """The fine detail of the evenest block of soft tissue, which is nearly all noise."""
+    size = np.array([16, 16, 16])
+    coarse = ndimage.uniform_filter(hu, 4)[2::4, 2::4, 2::4]
+    mean = ndimage.uniform_filter(coarse, 5)
+    unevenness = ndimage.uniform_filter(coarse**2, 5) - mean**2
+    unevenness[(mean < 0) | (mean > 500)] = np.inf
+    centre = np.array(np.unravel_index(unevenness.argmin(), mean.shape)) * 4 + 2
+    low = (centre - size // 2).clip(0, hu.shape - size)
+    block = hu[tuple(map(slice, low, low + size))]
+    return (block - ndimage.gaussian_filter(block, 3)).astype(np.float32)
+
+
+def _centres(tissue: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    rows = []
+    for value, box in enumerate(ndimage.find_objects(tissue), 1):
+        if box and (value <= Structure.MASS or value >= FIRST_NODE):
+            points = np.argwhere(tissue[box] == value) + [part.start for part in box]
+            rows.append(np.c_[np.full(20, value), rng.choice(points, 20)])
+    weights = sites[sites > 0].astype(float)
+    points = rng.choice(np.argwhere(sites), 500, p=weights / weights.sum())
+    return np.vstack([*rows, np.c_[np.zeros(500, int), points]]).astype(np.int16)

@@ -1,0 +1,144 @@
+"""One network for each fold. Together they are the model; apart they cross-validate it."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.anatomy.chest import Chest, find_chest
+from pipeline.anatomy.network import open_network
+from pipeline.anatomy.structures import Structure
+from pipeline.detection.network import (
+    Calibration,
+    NetworkMethod,
+    read_description,
+    write_description,
+)
+from pipeline.learning.dataset import Case, LabelledScan
+from pipeline.learning.held_out import Progress, ScanScore, folds_of, readable, score_folds
+from pipeline.learning.network.calibration import calibrate, recalibrated
+from pipeline.learning.network.export import export, read_weights
+from pipeline.learning.network.loop import fit
+from pipeline.learning.network.prepared import PreparedScan, prepare
+from pipeline.reasons import Code, Refusal
+from templates import MODELS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    work: Path  # prepared scans and checkpoints; the same folder resumes a run
+    steps: int  # for each fold
+    base: Path | None  # the network folder to fine-tune; None starts from random weights
+
+
+def train_network(cases: Sequence[Case], out: Path, plan: Plan, progress: Progress) -> None:
+    """Write a network folder, with its confidence calibrated out of fold."""
+    members = train_folds(cases, plan, progress)
+    scores = score_folds(cases, _uncalibrated(members), progress, simulate=False)
+    out.mkdir(parents=True, exist_ok=True)
+    names = [f"fold{fold}.onnx" for fold in members]
+    for member, name in zip(members.values(), names, strict=True):
+        shutil.copyfile(member, out / name)
+    calibration = calibrate([score.detections for score in scores], _base_calibration(plan))
+    write_description(out, names, calibration)
+
+
+def cross_validate_network(
+    cases: Sequence[Case], plan: Plan, progress: Progress, *, simulate: bool
+) -> list[ScanScore]:
+    members = train_folds(cases, plan, progress)
+    scores = score_folds(cases, _uncalibrated(members), progress, simulate=simulate)
+    return calibrated_by_other_folds(scores, _base_calibration(plan))
+
+
+def calibrated_by_other_folds(scores: list[ScanScore], fallback: Calibration) -> list[ScanScore]:
+    """No scan has a say in its own calibration or operating point."""
+    by_fold = {
+        fold: calibrate([score.detections for score in scores if score.fold != fold], fallback)
+        for fold in {score.fold for score in scores}
+    }
+    return [
+        replace(
+            score,
+            min_confidence=by_fold[score.fold].min_confidence,
+            detections=recalibrated(score.detections, by_fold[score.fold]),
+            simulated=score.simulated and recalibrated(score.simulated, by_fold[score.fold]),
+        )
+        for score in scores
+    ]
+
+
+def train_folds(cases: Sequence[Case], plan: Plan, progress: Progress) -> dict[int, Path]:
+    """For each fold, the ONNX file of the network that never saw it."""
+    starts = read_description(plan.base)[0] if plan.base else []
+    prepared = prepare_all(cases, plan, progress)
+    members = {}
+    for number, fold in enumerate(folds_of([case for case, _ in prepared])):
+        scans = [folder for case, folder in prepared if case.fold != fold]
+        start = starts[number % len(starts)] if starts else None
+        folder = fold_folder(plan.work, scans, start)
+
+        def report(step: int, loss: float, fold: int = fold) -> None:
+            progress(f"Fold {fold}: step {step} of {plan.steps}, loss {loss:.2f}")
+
+        network = fit(
+            scans,
+            folder / "checkpoint.pt",
+            steps=plan.steps,
+            seed=fold,
+            start=read_weights(start) if start else None,
+            progress=report,
+        )
+        members[fold] = folder / "network.onnx"
+        export(network, members[fold])
+    return members
+
+
+def fold_folder(work: Path, scans: Sequence[Path], start: Path | None) -> Path:
+    """Named by what is trained on, so that a run never resumes from one that saw other scans."""
+    seen = "".join(sorted(scan.name for scan in scans)).encode()
+    digest = hashlib.sha256(seen + (start.read_bytes() if start else b""))
+    folder = work / "networks" / digest.hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def prepare_all(cases: Sequence[Case], plan: Plan, progress: Progress) -> list[tuple[Case, Path]]:
+    prepared: list[tuple[Case, Path]] = []
+    for case, scan in readable(cases, progress):
+        progress(f"Preparing {case.name} ({len(prepared) + 1} of {len(cases)})")
+        folder = plan.work / "prepared" / scan.digest
+        try:
+            if not PreparedScan.is_saved(folder):
+                chest = find_chest(scan.ct)
+                labelled = scan if scan.has_anatomy else _with_model_anatomy(scan, chest, plan)
+                prepare(labelled, chest).save(folder)
+            prepared.append((case, folder))
+        except Refusal as refusal:
+            if refusal.reason.code is Code.BAD_MODEL:
+                raise
+            progress(f"Left out: {case.name}: {refusal}")
+    return prepared
+
+
+def _with_model_anatomy(scan: LabelledScan, chest: Chest, plan: Plan) -> LabelledScan:
+    """Taught nodes alone, a network would forget the anatomy. So the old one labels the rest."""
+    teacher = NetworkMethod.load(plan.base or MODELS / "network")
+    anatomy = teacher.segment(scan.ct, chest).anatomy.nearest(scan.labels.grid).array
+    labels = scan.labels.array.astype(np.uint16)
+    unlisted = max(int(labels.max()), 255) + 1  # a value that is no sure node stays out of the loss
+    labels[(labels == 0) & (anatomy == Structure.MASS)] = unlisted
+    return replace(scan, labels=scan.labels.with_array(np.where(labels > 0, labels, anatomy)))
+
+
+def _uncalibrated(members: dict[int, Path]) -> dict[int, NetworkMethod]:
+    return {
+        fold: NetworkMethod((open_network(path),), Calibration()) for fold, path in members.items()
+    }
+
+
+def _base_calibration(plan: Plan) -> Calibration:
+    return read_description(plan.base)[1] if plan.base else Calibration()
