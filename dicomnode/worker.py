@@ -15,6 +15,7 @@ from dicomnode.children import Child, connect_to_parent
 __all__ = ["Terms", "Worker", "WorkerLost"]
 
 _WATCH_EVERY_S = 0.2
+_START_LIMIT_S = 300.0  # imports from a cold disk, and loading the models
 
 
 class WorkerLost(Exception):
@@ -42,10 +43,10 @@ class Worker:
             self._replace()
         try:
             if not self._warm:
-                self._answer()
+                self._answer(max(self.terms.time_limit_s, _START_LIMIT_S))
                 self._warm = True
             self._child.pipe.send_bytes(call)
-            failed, value = self._answer()
+            failed, value = self._answer(self.terms.time_limit_s)
         except (EOFError, OSError):
             self._child.process.kill()
             ending = _ending(self._child.process.wait())
@@ -77,14 +78,14 @@ class Worker:
         if not self._killed:
             self._start()
 
-    def _answer(self) -> tuple[bool, object]:
-        deadline = time.monotonic() + self.terms.time_limit_s
+    def _answer(self, time_limit_s: float) -> tuple[bool, object]:
+        deadline = time.monotonic() + time_limit_s
         limit = self.terms.memory_limit_bytes
         while not self._child.pipe.poll(_WATCH_EVERY_S):
             if self._killed:
                 raise WorkerLost("The worker process was stopped.")
             if time.monotonic() > deadline:
-                raise WorkerLost(f"The job ran past its limit of {self.terms.time_limit_s:g} s.")
+                raise WorkerLost(f"The job ran past its limit of {time_limit_s:g} s.")
             if limit and _resident_bytes(self._child.process.pid) > limit:
                 raise WorkerLost(f"The job used more than its {limit / 2**30:.1f} GiB of memory.")
         return self._child.pipe.recv()

@@ -61,7 +61,11 @@ def _decode(instance: Instance, pipe: Connection | None) -> Decoded:
 
     def frames() -> Iterator[np.ndarray]:
         with refusing(Code.UNREADABLE, _DAMAGED):
-            native = iter_pixels(dataset, raw=True)
+            native = (
+                _bit_frames(dataset)
+                if dataset.BitsAllocated == 1
+                else iter_pixels(dataset, raw=True)
+            )
             for _ in header.planes:
                 frame = pipe.recv() if pipe else next(native)
                 if isinstance(frame, Refusal):
@@ -72,6 +76,14 @@ def _decode(instance: Instance, pipe: Connection | None) -> Decoded:
         dataset.pop("PixelData", None)
 
     return dataset, frames()
+
+
+def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
+    """A binary SEG's frames may start inside a byte, which `iter_pixels` cannot read."""
+    packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    for start in range(0, int(dataset.NumberOfFrames) * size, size):
+        bits = np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")
+        yield bits[start % 8 :][:size].reshape(dataset.Rows, dataset.Columns)
 
 
 def _serve(pipe: Connection) -> None:

@@ -110,8 +110,10 @@ def _expand(path: Path, scratch: Path) -> Path:
         if size > shutil.disk_usage(scratch).free:
             raise Refusal(Code.TOO_LARGE, "There is too little free disk space to expand the zip.")
         folder = Path(tempfile.mkdtemp(dir=scratch))
+        taken = set()
         for number, member in enumerate(members):
             # Exports often repeat a name for each series; none may overwrite another.
-            taken = not member.is_dir() and (folder / member.filename.lstrip("/")).exists()
-            archive.extract(member, folder / str(number) if taken else folder)
+            name = member.filename.casefold()
+            archive.extract(member, folder / f"{number}~" if name in taken else folder)
+            taken.add(name)
         return folder

@@ -19,7 +19,7 @@ from dicomnode.reading.volume_files import read_ct, to_hounsfield_range
 from pipeline.reasons import Code, Reason, Refusal
 from pipeline.volume import AIR_HU, Grid, Volume
 
-_EVEN_WITHIN = 0.1  # of a step: positions are often rounded to 0.1 mm
+_EVEN_WITHIN_MM = 0.15  # positions are often rounded to 0.1 mm
 _MIN_RESAMPLED_STEP_MM = 0.5
 _TILT_DEG = 0.5
 _TISSUE_HU = (-1000, 1000)  # a padding value in here is a header's mistake, and would erase tissue
@@ -40,7 +40,7 @@ def load_series(source: Stack | Path) -> Series:
         warnings.append(Reason(Code.GANTRY_TILT, message))
     places = grid.to_index(source.positions_lps_mm)[:, 0]
     scan = Volume(hu, grid)
-    if np.abs(places - np.arange(len(places))).max() > _EVEN_WITHIN:
+    if np.abs(places - np.arange(len(places))).max() * grid.spacing_mm[0] > _EVEN_WITHIN_MM:
         scan = _evenly_spaced(scan, places)
         steps_mm = np.diff(source.heights_mm)
         message = (

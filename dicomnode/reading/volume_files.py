@@ -1,6 +1,8 @@
 """NIfTI and NRRD files."""
 
+import gzip
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +41,8 @@ def read_ct(path: Path) -> Volume:
 def read_volume(path: Path, code: Code) -> Volume:
     """Any 3D scalar image, in stored order. `code` is the refusal for one that is not."""
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if path.suffix.lower() == ".nrrd" else "NiftiImageIO")
+    nifti = path.suffix.lower() != ".nrrd"
+    reader.SetImageIO("NiftiImageIO" if nifti else "NrrdImageIO")
     reader.SetFileName(str(path))
     with refusing(code, "The file is damaged, or is not NIfTI or NRRD"):
         reader.ReadImageInformation()
@@ -50,10 +53,26 @@ def read_volume(path: Path, code: Code) -> Volume:
             raise Refusal(Code.TOO_LARGE, f"The image has more than {MAX_VOXELS:,} voxels.")
         if not _is_oriented(reader):
             raise Refusal(code, "The file states no orientation, so left and right are unknown.")
-        image = reader.Execute()
+        with ThreadPoolExecutor(1) as beside:
+            whole = beside.submit(_holds, path, _nifti_bytes(reader)) if nifti else None
+            image = reader.Execute()
+        if whole and not whole.result():
+            raise Refusal(code, "The file is cut short.")
         if size[3:]:
             image = image[(..., *[0] * len(size[3:]))]
         return Volume(sitk.GetArrayFromImage(image), Grid.of_image(image))
+
+
+def _nifti_bytes(reader: sitk.ImageFileReader) -> int:
+    offset, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
+    return offset + math.prod(reader.GetSize()) * bits // 8
+
+
+def _holds(path: Path, size: int) -> bool:
+    """ITK fills what a NIfTI file lacks with zeros, without a word."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        file.seek(size - 1)
+        return bool(file.read(2))  # past the end, where gzip verifies its checksum
 
 
 def _is_oriented(reader: sitk.ImageFileReader) -> bool:
