@@ -42,14 +42,15 @@ class Airways:
 def find_airways(ct: Volume, lowest_carina_mm: float) -> Airways | None:
     """Search the middle of the chest for a tube of air that forks to both sides."""
     lone = None
-    lowest_carina_mm = max(lowest_carina_mm, ct.grid.origin_lps_mm[2] + ct.grid.spacing_mm[0])
+    # A trachea that merely runs out of the scan has not ended.
+    lowest_end_mm = max(lowest_carina_mm, ct.grid.origin_lps_mm[2] + MIN_LONE_TRACHEA_MM)
     for tube in _tubes(ct):
         for lumen in _grown(ct, tube):
             carina = _fork(ct.with_array(lumen))
             if carina is None:
                 if lone is None and _is_trachea(tube, ct):
                     end = _end_of_trachea(ct.with_array(lumen), tube)
-                    lone = Airways(lumen, end, forked=False) if end[2] > lowest_carina_mm else None
+                    lone = Airways(lumen, end, forked=False) if end[2] > lowest_end_mm else None
             elif carina[2] > lowest_carina_mm:
                 if lone is None:
                     return Airways(lumen, carina, forked=True)

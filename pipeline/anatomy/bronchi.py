@@ -41,8 +41,13 @@ class Hilum:
     lower_origin_lps_mm: np.ndarray  # where the lower-lobe bronchus begins
     bronchi: tuple[Bronchus, ...]
 
-    def points_lps_mm(self, *orders: Order) -> np.ndarray:
-        chosen = [bronchus.points_lps_mm for bronchus in self.bronchi if bronchus.order in orders]
+    @property
+    def upper_lobe_lps_mm(self) -> np.ndarray:
+        """The upper-lobe bronchus, up to its first fork."""
+        return next(b for b in self.bronchi if b.order is Order.LOBAR).points_lps_mm
+
+    def points_lps_mm(self, order: Order) -> np.ndarray:
+        chosen = [bronchus.points_lps_mm for bronchus in self.bronchi if bronchus.order is order]
         return np.vstack([np.empty((0, 3)), *chosen])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from pipeline.anatomy.airways import Airways, find_airways, refine_bronchi
-from pipeline.anatomy.lungs import air_in_body, find_lungs
+from pipeline.anatomy.lungs import MIN_LUNG_PART_ML, air_in_body, find_lungs
 from pipeline.anatomy.spine import BONE_HU, find_spine
 from pipeline.anatomy.structures import Structure
 from pipeline.reasons import Code, Reason, Refusal
@@ -16,12 +16,13 @@ SPACING_MM = 2.0
 SCOUT_SPACING_MM = 4.0
 MIN_LUNG_ML = 300  # less than one lung breathed out; more than the sinuses
 MIN_LUNG_AREA_MM2 = 3000
-LUNG_MEDIAN_HU = (-975, -450)  # gas and room air are darker than any lung with its vessels
+LUNG_MEAN_HU = (-975, -450)  # gas and room air are darker than emphysema with its vessels
+MAX_LUNG_PARTS = 4
 NECK_MM = 50  # searched above the lungs
 AIRWAY_SEARCH_HALF_WIDTH_MM = 85
 MIN_LUNG_AT_CARINA_MM2 = 2000
 MAX_CARINA_BELOW_APEX_MM = 150
-SCAN_END_MM = 10
+CUT_LUNG_SHARE = 0.4  # of its widest section, in the scan's first or last slice
 # LPS corners of the box around the carina: from the cricoid to the diaphragm, sternum to spine.
 BOX_LOW_MM = (-90, -115, -160)
 BOX_HIGH_MM = (110, 70, 130)
@@ -46,12 +47,13 @@ def find_chest(scan: Volume) -> Chest:
     """Locate the chest in a scan of any length, or refuse the scan."""
     scout = _scout(scan)
     inner_air = air_in_body(scout)
-    rough_lungs = scout.grid.to_lps(np.argwhere(_rough_lungs(scout, inner_air)))
+    rough_lungs = _rough_lungs(scout, inner_air)
+    lung_points = scout.grid.to_lps(np.argwhere(rough_lungs))
     scan_low, scan_high = scan.grid.corners_lps_mm.min(0), scan.grid.corners_lps_mm.max(0)
-    lung_low, lung_high = rough_lungs.min(0), rough_lungs.max(0)
+    lung_low, lung_high = lung_points.min(0), lung_points.max(0)
     # One lung may be airless, so the whole width of the body is kept.
     body = scout.array[scout.grid.box_around([lung_low, lung_high])[0]] > BONE_HU
-    body_x = scout.grid.to_lps(np.argwhere(body))[:, 0] if body.any() else rough_lungs[:, 0]
+    body_x = scout.grid.to_lps(np.argwhere(body))[:, 0] if body.any() else lung_points[:, 0]
     left, right = np.percentile(body_x, [99, 1])
     low = np.maximum([min(lung_low[0] - 15, right), lung_low[1] - 35, lung_low[2] - 10], scan_low)
     high = np.minimum(
@@ -61,13 +63,13 @@ def find_chest(scan: Volume) -> Chest:
 
     airways = _central_airways(ct, (left + right) / 2, lung_high[2] - MAX_CARINA_BELOW_APEX_MM)
     if airways is None:
-        raise _no_carina(scan.grid, lung_low[2], lung_high[2])
+        raise _no_carina(rough_lungs)
     carina = airways.carina_lps_mm
     inside = scout.with_array(ndimage.maximum_filter(inner_air, 3)).nearest(ct.grid).array
     right_lung, left_lung = find_lungs(ct, inside, airways.lumen, carina)
     lungs = right_lung | left_lung
     if lungs[round(ct.grid.to_index(carina)[0])].sum() * SPACING_MM**2 < MIN_LUNG_AT_CARINA_MM2:
-        raise _no_carina(scan.grid, lung_low[2], lung_high[2])
+        raise _no_carina(rough_lungs)
     spine = find_spine(ct, carina)
     hull = _hull(lungs | spine | _around_airways(ct.with_array(airways.lumen), carina))
 
@@ -98,7 +100,7 @@ def _scout(scan: Volume) -> Volume:
     """Every few voxels of the scan, so that a whole body costs little."""
     strides = np.maximum(np.round(SCOUT_SPACING_MM / scan.grid.spacing_mm), 1).astype(int)
     array = np.ascontiguousarray(scan.array[tuple(slice(None, None, step) for step in strides)])
-    if array.min() > LUNG_MEDIAN_HU[1] and np.ptp(array) > 0:
+    if array.min() > LUNG_MEAN_HU[1] and np.ptp(array) > 0:
         raise Refusal(
             Code.NOT_HOUNSFIELD,
             f"The lowest value is {array.min():.0f}, where air is -1000 HU. "
@@ -114,9 +116,12 @@ def _rough_lungs(scout: Volume, inner_air: np.ndarray) -> np.ndarray:
     sizes_ml = np.bincount(parts.ravel()) * scout.grid.voxel_ml
     sizes_ml[0] = 0
     lungs = np.zeros_like(inner_air)
-    for label in np.flatnonzero(sizes_ml > max(sizes_ml.max() / 8, 30)):
+    for label in np.argsort(-sizes_ml, kind="stable")[:MAX_LUNG_PARTS]:
+        if sizes_ml[label] < MIN_LUNG_PART_ML:
+            break
         part = parts == label
-        if LUNG_MEDIAN_HU[0] < np.median(scout.array[part]) < LUNG_MEDIAN_HU[1]:
+        level_with_lung = not lungs.any() or lungs[part.any((1, 2))].any()  # not sinus, nor colon
+        if level_with_lung and LUNG_MEAN_HU[0] < scout.array[part].mean() < LUNG_MEAN_HU[1]:
             lungs |= part
     lungs = ndimage.binary_dilation(lungs, mask=inner_air)
     widest_mm2 = lungs.sum((1, 2)).max() * scout.grid.spacing_mm[1:].prod()
@@ -137,13 +142,12 @@ def _central_airways(ct: Volume, midline_mm: float, lowest_carina_mm: float) -> 
     return Airways(lumen, found.carina_lps_mm, found.forked)
 
 
-def _no_carina(scan: Grid, lung_bottom_mm: float, lung_top_mm: float) -> Refusal:
-    bottom_mm, top_mm = scan.corners_lps_mm[[0, -1], 2]
-    if top_mm - lung_top_mm < SCAN_END_MM:
+def _no_carina(lungs: np.ndarray) -> Refusal:
+    areas = lungs.sum((1, 2))
+    if areas[-1] > CUT_LUNG_SHARE * areas.max():
         return Refusal(Code.NOT_CHEST, "The scan shows the lower lungs but not the trachea.")
-    short = lung_top_mm - lung_bottom_mm < MAX_CARINA_BELOW_APEX_MM
-    if short and lung_bottom_mm - bottom_mm < SCAN_END_MM:
-        return Refusal(Code.NOT_CHEST, "The scan shows the upper lungs but ends above the carina.")
+    if areas[0] > CUT_LUNG_SHARE * areas.max():
+        return Refusal(Code.NOT_CHEST, "The scan shows the upper lungs but not the carina.")
     return Refusal(Code.NO_CARINA, "The trachea's division into the main bronchi was not found.")
 
 

@@ -1,6 +1,7 @@
 """The spine: watershed basins propose the canal in each slice, and a graph search links them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -10,7 +11,7 @@ from pipeline.volume import Volume
 
 BONE_HU = 200
 CORTEX_HU = 150  # thin cortex, blurred on the coarse grid
-SEARCH_MM = ((-50, 10), (50, 130))  # (x, y) corners around the carina
+SEARCH_MM = ((-50, -30), (50, 130))  # (x, y) corners around the carina
 STEP_MM = 6
 CANAL_RADIUS_MM = 8
 RAY_MM = np.arange(6, 20, 2)  # where the canal's wall may be
@@ -76,7 +77,7 @@ def _basins(hu: np.ndarray, pixel_mm: float) -> _Basins:
 def _best_path(slices: list[_Basins], pixel_mm: float) -> np.ndarray:
     """The best-scoring path through the acyclic graph whose edges join neighbouring slices."""
     total, choices = slices[0].scores, []
-    for below, here in zip(slices, slices[1:], strict=False):
+    for below, here in pairwise(slices):
         step_mm2 = (((here.centres[:, None] - below.centres) * pixel_mm) ** 2).sum(2)
         gain = total - np.minimum(BEND_COST_PER_MM2 * step_mm2, 2)  # capped: a slice may miss it
         choices.append(gain.argmax(1))

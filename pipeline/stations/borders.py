@@ -1,47 +1,37 @@
 """The borders of the IASLC map (Rusch 2009), one rule each. docs/stations.md sets them out.
 
-A rule says, for each of many points, which side of the border it lies on. x grows to the
+A rule says, for each of many points, on which side of its border the point lies. x grows to the
 patient's left, y to the back and z to the head.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from pipeline.anatomy.bronchi import Hilum, Order
+from pipeline.anatomy.bronchi import Hilum
 from pipeline.options import Side
 from pipeline.stations.landmarks import Landmarks
 
-# Where the IASLC text gives no distance, these are our conventions.
+# The IASLC text gives no distances. These are our conventions, set on 24 model-labelled scans.
+INLET_HALF_WIDTH_MM = 36  # further from the trachea and above the manubrium is supraclavicular
+TRACHEAL_FRONT_MM = 2
+MEMBRANOUS_WALL_MM = 2
 PRECARINAL_HALF_WIDTH_MM = 8
 PRECARINAL_BELOW_CARINA_MM = 4
 LIGAMENTUM_HALF_WIDTH_MM = 2
-WINDOW_BEHIND_ASCENDING_AXIS_MM = 6  # where the para-aortic fat gives way to the subaortic
-AORTIC_FRONT_MM = 3  # a node this near the aorta's front wall still lies beside the aorta
-RETROTRACHEAL_CLEARANCE_MM = 1
+WINDOW_BEHIND_ASCENDING_AXIS_MM = 6
+AORTIC_WALL_MM = 2
+BESIDE_TRUNK_MM = 8  # ahead of the ligamentum, and below the top of the left pulmonary artery
+BRONCHIAL_RADIUS_MM = 6
 SUBCARINAL_AHEAD_MM = 20
-PARAESOPHAGEAL_MM = 10
+PARAESOPHAGEAL_MM = 8
 INTERLOBAR_REACH_MM = 25
-LEFT_INTERLOBAR_ABOVE_FORK_MM = 8
-HILAR_REACH_MM = 32
+LEFT_FORK_MM = (4, 8)  # the spur lies lateral to the centre lines' fork; 11L reaches above it
+HILAR_BEYOND_UPPER_ORIGIN_MM = 16
 
 
-@dataclass(frozen=True, eq=False)
 class Borders:
-    at: Landmarks
-    points_lps_mm: np.ndarray
-
-    @property
-    def x(self) -> np.ndarray:
-        return self.points_lps_mm[:, 0]
-
-    @property
-    def y(self) -> np.ndarray:
-        return self.points_lps_mm[:, 1]
-
-    @property
-    def z(self) -> np.ndarray:
-        return self.points_lps_mm[:, 2]
+    def __init__(self, at: Landmarks, points_lps_mm: np.ndarray) -> None:
+        self.at, self.points_lps_mm = at, points_lps_mm
+        self.x, self.y, self.z = np.ascontiguousarray(points_lps_mm.T)
 
     # Levels, from the top down.
 
@@ -51,11 +41,13 @@ class Borders:
         notch = inlet.manubrium_top_mm
         apex = np.where(self.left_of_tracheal_midline(), inlet.left_apex_mm, inlet.right_apex_mm)
         span = [inlet.sternum.back(notch), self.at.spine.y(inlet.right_apex_mm)]
-        return self.z > notch + np.interp(self.y, span, [0, 1]) * np.maximum(apex - notch, 0)
+        central = np.abs(self.x - self.at.trachea.x(self.z)) <= INLET_HALF_WIDTH_MM
+        rise = np.interp(self.y, span, [0, 1]) * np.maximum(apex - notch, 0)
+        return self.z > np.where(self.retrotracheal(), apex, notch + rise * central)
 
     def above_vein_crossing(self) -> np.ndarray:
         """2R over 4R: where the left brachiocephalic vein's lower edge crosses the trachea."""
-        return self.z > self.at.vein_crossing_mm
+        return self.z >= self.at.vein_crossing_mm
 
     def above_arch(self) -> np.ndarray:
         """2L over 4L, and the top of 6."""
@@ -74,7 +66,7 @@ class Borders:
         return self.z >= self.at.pulmonary_artery_top_mm
 
     def above_carina(self) -> np.ndarray:
-        """The bottom of 3A and 3P."""
+        """The bottom of 3P, and the top of 7."""
         return self.z > self.at.carina_lps_mm[2]
 
     def below_subcarinal_floor(self) -> np.ndarray:
@@ -95,14 +87,17 @@ class Borders:
 
     def left_of_trachea(self) -> np.ndarray:
         """2L and 4L from 2R and 4R: the left wall, not the midline."""
-        trachea = self.at.trachea
-        # Nodes sit on the round front wall, which turns left before its widest point.
-        turn = np.where(self.y < trachea.front(self.z) + 4, 0.5, 0)
-        return self.x > trachea.left(self.z) * (1 - turn) + trachea.x(self.z) * turn
+        return self.x > self.at.trachea.left(self.z) - TRACHEAL_FRONT_MM
 
     def behind_trachea(self) -> np.ndarray:
-        """3P from 2 and 4: the membranous wall."""
-        return self.y > self.at.trachea.back(self.z) + RETROTRACHEAL_CLEARANCE_MM
+        """3P from 2 and 4."""
+        return self.y > self.at.trachea.back(self.z) + MEMBRANOUS_WALL_MM
+
+    def retrotracheal(self) -> np.ndarray:
+        """Straight behind the trachea, 3P reaches up to the apex of the chest."""
+        trachea = self.at.trachea
+        within = (self.x > trachea.right(self.z) - 2) & (self.x < trachea.left(self.z) + 2)
+        return within & self.behind_trachea()
 
     def precarinal(self) -> np.ndarray:
         """Straight ahead of the carina is station 4, even below the azygos arch."""
@@ -111,15 +106,12 @@ class Borders:
         return central & (self.y < y) & (self.z >= z - PRECARINAL_BELOW_CARINA_MM)
 
     def ahead_of_great_vessels(self) -> np.ndarray:
-        """3A from 2 and 4: the vena cava's front wall, through the arteries, to the left carotid."""
+        """3A from 2 and 4: the vena cava's front, through the arteries, to the left carotid's."""
         z, veins, arteries = self.z, self.at.right_veins, self.at.front_arteries
-        left_x = np.where(self.above_arch(), self.at.left_carotid.x(z), arteries.x(z))
-        left_y = np.where(self.above_arch(), self.at.left_carotid.y(z), arteries.y(z))
-        rightward = _ramp(self.x, veins.x(z), arteries.x(z))
-        leftward = _ramp(self.x, arteries.x(z), left_x)
-        right_y = veins.front(z) + (veins.y(z) - veins.front(z)) / 2
-        line = right_y + rightward * (arteries.y(z) - right_y) + leftward * (left_y - arteries.y(z))
-        return self.y < line
+        carotid, middle_x, middle_y = self.at.left_carotid, arteries.x(z), arteries.y(z)
+        rightward = _ramp(-self.x, -middle_x, -veins.x(z)) * (veins.front(z) - middle_y)
+        leftward = _ramp(self.x, middle_x, carotid.x(z)) * (carotid.front(z) - middle_y)
+        return self.y < middle_y + rightward + leftward * self.above_arch()
 
     # Around the aorta.
 
@@ -127,77 +119,77 @@ class Borders:
         """6 from 4L and 3P: the arch's own axis, seen from above."""
         return self.x > np.interp(self.y, self.at.arch_axis_mm[:, 1], self.at.arch_axis_mm[:, 0])
 
-    def lateral_to_ligamentum(self) -> np.ndarray:
-        """5 from 4L."""
-        return self.x > self.at.ligamentum_lps_mm[0] - LIGAMENTUM_HALF_WIDTH_MM
-
     def beside_ascending_aorta(self) -> np.ndarray:
         """6 from 3A: left of the aorta's axis, and no further forward than its front wall."""
         aorta = self.at.ascending_aorta
-        return (self.x > aorta.x(self.z)) & (self.y > aorta.front(self.z) - AORTIC_FRONT_MM)
+        return (self.x > aorta.x(self.z)) & (self.y > aorta.front(self.z) - AORTIC_WALL_MM)
 
     def behind_ascending_aorta(self) -> np.ndarray:
         """5 from 6, below the arch."""
-        return self.y > self.at.ascending_aorta.y(self.z) + WINDOW_BEHIND_ASCENDING_AXIS_MM
+        level = min(self.at.arch_underside_mm, self.at.pulmonary_artery_top_mm)
+        return self.y > self.at.ascending_aorta.y(level) + WINDOW_BEHIND_ASCENDING_AXIS_MM
+
+    def lateral_to_ligamentum(self) -> np.ndarray:
+        """5 from 4L. It hangs from the arch, so what is lateral to the arch is lateral to it."""
+        lateral = self.x > self.at.ligamentum_lps_mm[0] - LIGAMENTUM_HALF_WIDTH_MM
+        return lateral | (self.lateral_to_arch() & ~self.behind_trachea())
 
     def beside_pulmonary_trunk(self) -> np.ndarray:
-        """Ahead of the left pulmonary artery's origin, 5 runs on below the artery's top."""
-        return self.y < self.at.ligamentum_lps_mm[1] - 8
+        """Ahead of the left pulmonary artery's origin, 5 runs on a little below the artery's top."""
+        ahead = self.y < self.at.ligamentum_lps_mm[1] - BESIDE_TRUNK_MM
+        return ahead & (self.z >= self.at.pulmonary_artery_top_mm - BESIDE_TRUNK_MM)
 
     # Below the carina.
 
     def between_bronchi(self) -> np.ndarray:
         """7 from 10 and 11: under the main bronchi and the intermedius, seen from the front."""
-        right, left, carina = self.at.right_hilum, self.at.left_hilum, self.at.carina_lps_mm
-        roof = np.array(
-            [right.lower_origin_lps_mm, right.upper_origin_lps_mm, carina, left.lower_origin_lps_mm]
-        )
-        x = np.maximum.accumulate(roof[:, 0])
-        under = self.z < np.interp(self.x, x, roof[:, 2], -np.inf, -np.inf)
-        return under & (self.y > np.interp(self.x, x, roof[:, 1]) - SUBCARINAL_AHEAD_MM)
+        x, y, z = self._bronchial_arch()
+        ahead_mm = np.interp(self.x, x, y) - self.y
+        # What lies on a bronchus's front wall is hilar, so there the roof is its lower wall.
+        lowered_mm = BRONCHIAL_RADIUS_MM * (ahead_mm > BRONCHIAL_RADIUS_MM / 2)
+        lowered_mm = np.minimum(lowered_mm, np.abs(self.x - self.at.carina_lps_mm[0]) + 4)
+        under = self.z < np.interp(self.x, x, z, -np.inf, -np.inf) - lowered_mm
+        return under & (ahead_mm < SUBCARINAL_AHEAD_MM)
 
     def left_of_esophageal_midline(self) -> np.ndarray:
         """8L and 9L from 8R and 9R."""
         return self.x > self.at.esophagus.x(self.z)
 
     def beside_esophagus(self) -> np.ndarray:
-        """8 from 9 and 10."""
-        esophagus = self.at.esophagus
-        aside = np.maximum(self.x - esophagus.left(self.z), esophagus.right(self.z) - self.x)
-        return (aside <= PARAESOPHAGEAL_MM) | (self.y > esophagus.back(self.z))
-
-    def near_hilum(self) -> np.ndarray:
-        """10 to 14 from 8 and 9: out beyond the origin of the lower-lobe bronchus."""
-        right, left = (h.lower_origin_lps_mm for h in (self.at.right_hilum, self.at.left_hilum))
+        """8 from 9, and 3P and 8 from 10: near its wall, or between it and the spine."""
         esophagus, z = self.at.esophagus, self.z
-        return (
-            self.x
-            < np.minimum(
-                right[0], esophagus.right(z) - PARAESOPHAGEAL_MM - 12 * self.below_inferior_vein()
-            )
-        ) | (
-            self.x
-            > np.maximum(
-                left[0], esophagus.left(z) + PARAESOPHAGEAL_MM + 12 * self.below_inferior_vein()
-            )
-        )
+        aside_mm = np.maximum(self.x - esophagus.left(z), esophagus.right(z) - self.x)
+        behind_mm = np.maximum(self.y - esophagus.y(z), 0)
+        return aside_mm <= PARAESOPHAGEAL_MM + behind_mm
+
+    def behind_bronchi(self) -> np.ndarray:
+        """Here the tissue beside the esophagus is 3P or 7, and not hilar."""
+        x, y, _ = self._bronchial_arch()
+        return self.y > np.interp(self.x, x, y) + 2 * BRONCHIAL_RADIUS_MM
 
     def interlobar(self, hilum: Hilum) -> np.ndarray:
         """11 from 10 and 12: in the angles between the lobar bronchi."""
         upper, lower = hilum.upper_origin_lps_mm, hilum.lower_origin_lps_mm
         near = _from_segment_mm(self.points_lps_mm, upper, lower) <= INTERLOBAR_REACH_MM
         if hilum.side is Side.LEFT:
-            return near & (self.x > upper[0]) & (self.z < upper[2] + LEFT_INTERLOBAR_ABOVE_FORK_MM)
-        lobar = hilum.bronchi[2].points_lps_mm
-        under_upper_lobe = self.z < lobar[:, 2].mean() - 2
-        lateral = self.x < np.interp(self.z, [lower[2], upper[2]], [lower[0], upper[0]]) - 6
-        return near & lateral & under_upper_lobe
+            x, z = upper[[0, 2]] + LEFT_FORK_MM
+            return near & (self.x > x) & (self.z < z)
+        x, _, z = hilum.upper_lobe_lps_mm[np.argsort(hilum.upper_lobe_lps_mm[:, 0])].T
+        under_upper_lobe = self.z < np.minimum(np.interp(self.x, x, z), upper[2] + 10) - 2
+        wall = np.interp(self.z, [lower[2], upper[2]], [lower[0], upper[0] - BRONCHIAL_RADIUS_MM])
+        return near & under_upper_lobe & (self.x < wall)
 
     def hilar(self, hilum: Hilum) -> np.ndarray:
         """10 from 12: beside the main bronchus and the hilar vessels, short of the lobes."""
         outward = 1 if hilum.side is Side.LEFT else -1
-        beyond_mm = (self.x - hilum.upper_origin_lps_mm[0]) * outward
-        return beyond_mm < 16
+        return (self.x - hilum.upper_origin_lps_mm[0]) * outward < HILAR_BEYOND_UPPER_ORIGIN_MM
+
+    def _bronchial_arch(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """x, y and z from the right lower lobe's origin, over the carina, to the left one's."""
+        right, left, carina = self.at.right_hilum, self.at.left_hilum, self.at.carina_lps_mm
+        corners = right.lower_origin_lps_mm, right.upper_origin_lps_mm, carina
+        x, y, z = np.array([*corners, left.lower_origin_lps_mm]).T
+        return np.maximum.accumulate(x), y, z
 
 
 def _ramp(x: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -13,6 +13,9 @@ STERNUM_HU = 130  # marrow and thin cortex, on the coarse grid
 STERNUM_SEARCH_HALF_WIDTH_MM = 36
 NOTCH_SEARCH_HALF_WIDTH_MM = 12
 MIN_STERNUM_ML = 5
+MIN_NOTCH_WIDTH_SHARE = 0.8
+MIN_MANUBRIUM_SLICES = 5
+MIN_AHEAD_OF_TRACHEA_MM = 4
 MAX_APEX_DIFFERENCE_MM = 15  # a lung that ends lower than this has lost its apex to disease
 APEX_ABOVE_CARINA_MM = (55, 130)
 NOTCH_BELOW_APEX_MM = (0, 30, 65)  # least, typical, most
@@ -45,11 +48,20 @@ def find_inlet(ct: Volume, anatomy: Volume, trachea: Course, carina_lps_mm: np.n
         return Inlet(Course.of(np.c_[trachea.x(z), y, z]), typical, right, left)
     middle = np.median(bone[bone[:, 2] <= np.median(bone[:, 2]), 0])
     bone = bone[np.abs(bone[:, 0] - middle) <= NOTCH_SEARCH_HALF_WIDTH_MM]
-    # The jugular notch is the lowest point of the upper edge, between the clavicles.
-    edge = np.array([bone[bone[:, 0] == x, 2].max() for x in np.unique(bone[:, 0])])
-    notch = float(np.clip(ndimage.median_filter(edge, 3).min(), most, least))
-    below = bone[:, 2] <= notch
-    return Inlet(Course.of(bone[below] if below.any() else bone), notch, right, left)
+    notch = float(np.clip(_notch_mm(bone), most, least))
+    midline = (np.abs(bone[:, 0] - middle) <= NOTCH_SEARCH_HALF_WIDTH_MM / 2) & (
+        bone[:, 2] <= notch
+    )
+    return Inlet(Course.of(bone[midline] if midline.any() else bone), notch, right, left)
+
+
+def _notch_mm(bone: np.ndarray) -> float:
+    """The top of the last stretch that is bone right across the midline: the clavicles part there."""
+    heights, widths = np.unique(np.unique(bone[:, [0, 2]], axis=0)[:, 1], return_counts=True)
+    across = ndimage.median_filter(widths, 3) >= MIN_NOTCH_WIDTH_SHARE * widths.max()
+    stretches, _ = ndimage.label(across)
+    long_enough = across & (np.bincount(stretches) >= MIN_MANUBRIUM_SLICES)[stretches]
+    return float(heights[long_enough].max(initial=-np.inf))
 
 
 def _sternal_bone(
@@ -71,4 +83,4 @@ def _sternal_bone(
         return np.empty((0, 3))
     largest = np.bincount(pieces[bone]).argmax()
     points = ct.grid.crop(box).to_lps(np.argwhere(bone & (pieces == largest)))
-    return points[points[:, 1] < trachea.front(points[:, 2])]
+    return points[points[:, 1] < trachea.front(points[:, 2]) - MIN_AHEAD_OF_TRACHEA_MM]

@@ -26,6 +26,7 @@ INFERIOR_VEIN_MM = (-85, -55, -25)
 DIAPHRAGM_MM = (-160, -133, -80)
 VEIN_CROSSING_BELOW_ARCH_TOP_MM = (-15, 5, 22)
 HIATUS_BELOW_HEART_MM = 15
+AORTIC_WIDTH_MM = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,7 +77,7 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
         return float(limits_mm[1])
 
     trachea = _trachea(anatomy, carina)
-    ascending = course("ascending aorta", _full_slices(parts[S.ASCENDING_AORTA]), (0, -38))
+    ascending = course("ascending aorta", _front_limb(joined(*AORTA[:2])), (0, -38))
     descending = course("descending aorta", _full_slices(parts[S.DESCENDING_AORTA]), (28, 32))
     aorta = joined(*AORTA)
     arch = aorta[aorta[:, 2] > carina[2] - 10]
@@ -99,7 +100,7 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
             "superior vena cava", joined(S.SVC, S.RIGHT_BRACHIOCEPHALIC_VEIN), (-24, -22)
         ),
         front_arteries=course(
-            "ascending aorta", np.vstack([parts[S.ASCENDING_AORTA], branch]), (0, -30)
+            "ascending aorta", np.vstack([_front_limb(joined(*AORTA[:2])), branch]), (0, -30)
         ),
         ascending_aorta=ascending,
         descending_aorta=descending,
@@ -159,6 +160,14 @@ def _full_slices(points: np.ndarray, share: float = 0.5) -> np.ndarray:
         return points
     _, slice_of, counts = np.unique(points[:, 2], return_inverse=True, return_counts=True)
     return points[counts[slice_of] >= share * np.median(counts)]
+
+
+def _front_limb(aorta: np.ndarray) -> np.ndarray:
+    """The ascending aorta, carried on up through the front of the arch."""
+    aorta = _full_slices(aorta)
+    if not len(aorta):
+        return aorta
+    return aorta[aorta[:, 1] <= Course.of(aorta).front(aorta[:, 2]) + AORTIC_WIDTH_MM]
 
 
 def _arch(

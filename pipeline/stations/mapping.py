@@ -34,7 +34,10 @@ def map_stations(chest: Chest, anatomy: Volume) -> StationMap:
     landmarks = find_landmarks(chest, ct, anatomy)
     territory = find_territory(ct, anatomy, landmarks)
     labels = np.zeros(ct.grid.shape, np.uint8)
-    labels[territory] = stations_at(ct.grid.to_lps(np.argwhere(territory)), landmarks)
+    central = ct.grid.to_lps(np.argwhere(territory.mediastinum))
+    labels[territory.mediastinum] = _mediastinal(Borders(landmarks, central))
+    for rest, in_lung in ((territory.mediastinum & (labels == 0), False), (territory.lung, True)):
+        labels[rest] = _pulmonary(ct.grid.to_lps(np.argwhere(rest)), landmarks, in_lung=in_lung)
 
     missed = not_covered(chest, landmarks)
     warnings = []
@@ -47,59 +50,55 @@ def map_stations(chest: Chest, anatomy: Volume) -> StationMap:
     return StationMap(ct.with_array(labels), missed, tuple(warnings))
 
 
-def stations_at(points_lps_mm: np.ndarray, landmarks: Landmarks) -> np.ndarray:
-    """The station value of each point: the first rule that holds."""
-    b = Borders(landmarks, points_lps_mm)
-    neck, above_arch, left = b.above_inlet(), b.above_arch(), b.left_of_trachea()
+def _mediastinal(b: Borders) -> np.ndarray:
+    """Stations 1 to 9, by the first rule that holds; 0 where none does."""
+    neck, above_arch, above_carina = b.above_inlet(), b.above_arch(), b.above_carina()
+    left, prevascular = b.left_of_trachea(), b.ahead_of_great_vessels()
     window = b.below_arch() & b.behind_ascending_aorta()
-    prevascular, over_artery = b.ahead_of_great_vessels(), b.above_left_pulmonary_artery()
-    aortic = ~above_arch & (
-        b.beside_ascending_aorta() & prevascular | b.lateral_to_arch() & ~window & ~prevascular
-    )
-    beside_trachea = b.above_carina() & ~b.lateral_to_ligamentum()
-    low, on_left = b.below_subcarinal_floor(), b.left_of_esophageal_midline()
-    left_lung = b.x > landmarks.carina_lps_mm[0]
-    rules = [
+    over_artery, subaortic = b.above_left_pulmonary_artery(), b.lateral_to_ligamentum()
+    paraaortic = np.where(prevascular, b.beside_ascending_aorta(), b.lateral_to_arch())
+    esophageal, on_left = b.beside_esophagus(), b.left_of_esophageal_midline()
+    low, ligament = b.below_subcarinal_floor(), b.below_inferior_vein()
+    beside_carina = above_carina | b.precarinal()
+    over_hilum = np.where(left, over_artery, b.above_azygos_bottom())
+    return _first(
         ("1L", neck & b.left_of_tracheal_midline()),
         ("1R", neck),
-        ("6", aortic & (over_artery | ~b.behind_ascending_aorta())),
-        (
-            "3A",
-            prevascular
-            & ~(window & b.lateral_to_arch())
-            & (b.above_carina() | ~b.behind_ascending_aorta()),
-        ),
-        ("5", window & b.lateral_to_ligamentum() & (over_artery | b.beside_pulmonary_trunk())),
-        (
-            "3P",
-            b.behind_trachea()
-            & b.above_carina()
-            & (b.above_azygos_bottom() | b.beside_esophagus() | left),
-        ),
+        ("6", paraaortic & ~above_arch & ~window & ~low),
+        ("5", window & subaortic & (over_artery | b.beside_pulmonary_trunk())),
+        ("3A", prevascular & ~window & ~low),
+        ("3P", b.behind_trachea() & above_carina & (over_hilum | esophageal & b.behind_bronchi())),
         ("2L", left & above_arch),
         ("2R", ~left & b.above_vein_crossing()),
-        ("4L", left & (over_artery | beside_trachea | b.precarinal())),
-        ("4R", ~left & (b.above_azygos_bottom() | b.precarinal())),
-        ("7", b.between_bronchi() & ~low),
-        ("8L", low & b.beside_esophagus() & on_left & ~b.near_hilum()),
-        ("8R", low & b.beside_esophagus() & ~b.near_hilum()),
-        ("9L", b.below_inferior_vein() & on_left & ~b.near_hilum()),
-        ("9R", b.below_inferior_vein() & ~b.near_hilum()),
-        ("11L", b.interlobar(landmarks.left_hilum)),
-        ("11R", b.interlobar(landmarks.right_hilum)),
-        ("10L", left_lung & b.hilar(landmarks.left_hilum)),
-        ("10R", ~left_lung & b.hilar(landmarks.right_hilum)),
-    ]
-    values = np.select([holds for _, holds in rules], [STATIONS[name].value for name, _ in rules])
-    for hilum, side in ((landmarks.left_hilum, left_lung), (landmarks.right_hilum, ~left_lung)):
-        rest = side & (values == 0)
-        values[rest] = _peripheral(points_lps_mm[rest], hilum)
+        ("4L", left & (over_hilum | beside_carina & ~subaortic)),
+        ("4R", ~left & (over_hilum | b.precarinal())),
+        ("7", ~low & ~above_carina & (b.between_bronchi() | esophageal & b.behind_bronchi())),
+        ("8L", low & esophageal & on_left),
+        ("8R", low & esophageal),
+        ("9L", ligament & on_left),
+        ("9R", ligament),
+    )
+
+
+def _pulmonary(points_lps_mm: np.ndarray, at: Landmarks, *, in_lung: bool) -> np.ndarray:
+    """Stations 10 to 14, which share out the rest."""
+    values = np.zeros(len(points_lps_mm), np.uint8)
+    left = points_lps_mm[:, 0] > at.carina_lps_mm[0]
+    for hilum, letter, side in ((at.right_hilum, "R", ~left), (at.left_hilum, "L", left)):
+        b = Borders(at, points_lps_mm[side])
+        hilar = _first(
+            ("11" + letter, b.interlobar(hilum)), ("10" + letter, b.hilar(hilum) & (not in_lung))
+        )
+        values[side] = np.where(hilar, hilar, _peripheral(b.points_lps_mm, hilum, letter))
     return values
 
 
-def _peripheral(points_lps_mm: np.ndarray, hilum: Hilum) -> np.ndarray:
+def _first(*rules: tuple[str, np.ndarray]) -> np.ndarray:
+    return np.select([holds for _, holds in rules], [STATIONS[name].value for name, _ in rules])
+
+
+def _peripheral(points_lps_mm: np.ndarray, hilum: Hilum, letter: str) -> np.ndarray:
     """12, 13 or 14 by the nearest bronchus that the slices show."""
-    letter = hilum.side.name[0]
     seen = [b for b in hilum.bronchi if b.seen and b.order in PERIPHERAL]
     values = [STATIONS[PERIPHERAL[b.order] + letter].value for b in seen for _ in b.points_lps_mm]
     bronchi = KDTree(np.vstack([np.empty((0, 3)), *(b.points_lps_mm for b in seen)]))

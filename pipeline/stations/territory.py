@@ -1,49 +1,70 @@
 """Where the map is drawn at all: the soft tissue in which the IASLC's nodes lie."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
 from pipeline.anatomy.bronchi import Order
 from pipeline.anatomy.lungs import AERATED_HU
+from pipeline.anatomy.spine import BONE_HU
 from pipeline.anatomy.structures import Structure as S
 from pipeline.stations.landmarks import Landmarks
 from pipeline.volume import Volume
 
-CRICOID_ABOVE_APEX_MM = 30
+CRICOID_ABOVE_APEX_MM = 30  # the cartilage itself is seldom calcified, or within a chest scan
 NECK_HALF_WIDTH_MM = 62  # takes in the supraclavicular fossae, and stops short of the axillae
 NECK_AHEAD_OF_TRACHEA_MM = 14
-MEDIASTINAL_REACH_MM = 26  # from the nearest great vessel, airway or the esophagus
+MEDIASTINAL_REACH_MM = 26  # from the nearest great vessel, central airway or the esophagus
+APICAL_HALF_WIDTH_MM = 45  # above the arch, the vessels run on into the chest wall
 RETROSTERNAL_HALF_WIDTH_MM = 18  # the internal mammary chains lie further out,
 MAMMARY_DEPTH_MM = 10  # and no further behind the sternum than this
-BESIDE_SPINE_MM = 12  # behind the vertebra's front; further back is paravertebral
+BESIDE_SPINE_MM = 8  # behind the vertebra's front; further back is paravertebral
 ANTERIOR_FLOOR_MM = 8  # below both carina and left pulmonary artery; then the pericardium begins
-HILUM_REACH_MM = 28
-PERIBRONCHIAL_MM = 14
-LOWER_HALF_WIDTH_MM = 32  # from the esophagus's centre
+LOWER_HALF_WIDTH_MM = (22, 36)  # from the esophagus's centre: at the hiatus, and higher up
 LOWER_AHEAD_MM = 20
-MIN_ISLAND_ML = 0.3  # smaller specks are vessels in the lung
+BRONCHIAL_REACH_MM = {Order.MAIN: 22, Order.INTERMEDIATE: 28, Order.LOBAR: 20, Order.SEGMENTAL: 14}
+LUNG_VESSEL_VOXELS = (3, 5, 5)  # tissue thinner than this, with lung around it, is in the lung
+MIN_ISLAND_ML = 0.3
 # A recess or a mass can hold or hide nodes, so both are mapped.
 OPEN_TO_NODES = (0, S.PERICARDIAL_RECESS, S.MASS)
 
 
-def find_territory(ct: Volume, anatomy: Volume, at: Landmarks) -> np.ndarray:
-    tissue = np.isin(anatomy.array, OPEN_TO_NODES) & (ct.array > AERATED_HU)
+@dataclass(frozen=True, eq=False)
+class Territory:
+    """Two masks that do not overlap."""
+
+    mediastinum: np.ndarray  # with the neck and the roots of the lungs
+    lung: np.ndarray  # tissue along the bronchi, within the pleura
+
+
+def find_territory(ct: Volume, anatomy: Volume, at: Landmarks) -> Territory:
+    bone = ndimage.binary_dilation(anatomy.array >= S.SPINE, iterations=6, mask=ct.array > BONE_HU)
+    tissue = np.isin(anatomy.array, OPEN_TO_NODES) & (ct.array > AERATED_HU) & ~bone
     points = ct.grid.to_lps(np.argwhere(tissue))
-    near = _near_mediastinal_organs(anatomy)[tissue]
-    tissue[tissue] = (
+    in_lung = _within_pleura(anatomy.array)
+    central = (
         _neck(points, at)
-        | _upper_mediastinum(points, at, near)
-        | _hila(points, at)
+        | _upper_mediastinum(points, at, _near_mediastinal_organs(anatomy)[tissue])
         | _lower_mediastinum(points, at)
     )
+    tissue[tissue] = (central & ~in_lung[tissue]) | _along_bronchi(points, at)
     islands, _ = ndimage.label(tissue, np.ones((3, 3, 3)))
-    return tissue & (np.bincount(islands.ravel()) * ct.grid.voxel_ml >= MIN_ISLAND_ML)[islands]
+    tissue &= (np.bincount(islands.ravel()) * ct.grid.voxel_ml >= MIN_ISLAND_ML)[islands]
+    return Territory(tissue & ~in_lung, tissue & in_lung)
 
 
-def cricoid_mm(at: Landmarks) -> float:
-    """The top of station 1. The cartilage itself is seldom calcified or within a chest scan."""
-    return max(at.inlet.right_apex_mm, at.inlet.left_apex_mm) + CRICOID_ABOVE_APEX_MM
+def _within_pleura(anatomy: np.ndarray) -> np.ndarray:
+    """Each lung with its vessels and nodules; closed apart, to leave the junction lines out."""
+    lungs = np.zeros(anatomy.shape, bool)
+    for lung in (S.RIGHT_LUNG, S.LEFT_LUNG):
+        lungs |= ndimage.grey_closing(anatomy == lung, LUNG_VESSEL_VOXELS)
+    for section in lungs:
+        pieces, _ = ndimage.label(~section)
+        sizes = np.bincount(pieces.ravel())
+        section |= (sizes < sizes[1:].max(initial=0) / 10)[pieces]
+    return lungs
 
 
 def _near_mediastinal_organs(anatomy: Volume) -> np.ndarray:
@@ -56,15 +77,12 @@ def _near_mediastinal_organs(anatomy: Volume) -> np.ndarray:
 
 def _neck(points: np.ndarray, at: Landmarks) -> np.ndarray:
     x, y, z = points.T
-    front, back = (
-        at.trachea.front(z) - NECK_AHEAD_OF_TRACHEA_MM,
-        at.spine.front(z) + BESIDE_SPINE_MM,
-    )
-    across, along = (
-        (x - at.trachea.x(z)) / NECK_HALF_WIDTH_MM,
-        (2 * y - front - back) / (back - front),
-    )
-    return (z > at.inlet.manubrium_top_mm) & (z <= cricoid_mm(at)) & (across**4 + along**4 <= 1)
+    front = at.trachea.front(z) - NECK_AHEAD_OF_TRACHEA_MM
+    back = np.maximum(at.spine.front(z), at.trachea.back(z)) + BESIDE_SPINE_MM
+    across = (x - at.trachea.x(z)) / NECK_HALF_WIDTH_MM
+    along = (2 * y - front - back) / (back - front)
+    cricoid = max(at.inlet.right_apex_mm, at.inlet.left_apex_mm) + CRICOID_ABOVE_APEX_MM
+    return (z > at.inlet.manubrium_top_mm) & (z <= cricoid) & _rounded_box(across, along)
 
 
 def _upper_mediastinum(points: np.ndarray, at: Landmarks, near_organs: np.ndarray) -> np.ndarray:
@@ -73,32 +91,41 @@ def _upper_mediastinum(points: np.ndarray, at: Landmarks, near_organs: np.ndarra
     floor = min(at.carina_lps_mm[2], at.pulmonary_artery_top_mm) - ANTERIOR_FLOOR_MM
     depth_mm = y - sternum.back(z)
     retrosternal = (np.abs(x - sternum.x(z)) <= RETROSTERNAL_HALF_WIDTH_MM) & (y < at.trachea.y(z))
-    inside = (retrosternal & (depth_mm > 0)) | (near_organs & (depth_mm > MAMMARY_DEPTH_MM))
-    back = at.spine.front(z) + BESIDE_SPINE_MM
-    return inside & (y < back) & (z >= floor) & (z <= at.inlet.manubrium_top_mm)
-
-
-def _hila(points: np.ndarray, at: Landmarks) -> np.ndarray:
-    hila = at.right_hilum, at.left_hilum
-    inside = np.zeros(len(points), bool)
-    for orders, reach_mm in (
-        ((Order.MAIN, Order.INTERMEDIATE), HILUM_REACH_MM),
-        ((Order.LOBAR, Order.SEGMENTAL, Order.SUBSEGMENTAL), PERIBRONCHIAL_MM),
-    ):
-        bronchi = KDTree(np.vstack([hilum.points_lps_mm(*orders) for hilum in hila]))
-        inside |= np.isfinite(bronchi.query(points, distance_upper_bound=reach_mm)[0])
-    return inside
+    central = (z <= at.arch_top_mm) | (np.abs(x - at.trachea.x(z)) <= APICAL_HALF_WIDTH_MM)
+    inside = (retrosternal & (depth_mm > 0)) | (
+        near_organs & central & (depth_mm > MAMMARY_DEPTH_MM)
+    )
+    return inside & _ahead_of_spine(points, at) & (z >= floor) & (z <= at.inlet.manubrium_top_mm)
 
 
 def _lower_mediastinum(points: np.ndarray, at: Landmarks) -> np.ndarray:
     x, y, z = points.T
-    esophagus = at.esophagus
-    aside = (x - esophagus.x(z)) / LOWER_HALF_WIDTH_MM
-    ahead = np.maximum(esophagus.y(z) - y, 0) / LOWER_AHEAD_MM
-    back = np.where(
-        x > at.descending_aorta.x(z),
-        at.descending_aorta.y(z),
-        at.spine.front(z) + BESIDE_SPINE_MM / 2,
-    )
+    half_width_mm = np.interp(z - at.diaphragm_mm, [15, 45], LOWER_HALF_WIDTH_MM)
+    aside = (x - at.esophagus.x(z)) / half_width_mm
+    ahead = np.maximum(at.esophagus.y(z) - y, 0) / LOWER_AHEAD_MM
     level = (z >= at.diaphragm_mm) & (z <= at.carina_lps_mm[2])
-    return level & (aside**4 + ahead**4 <= 1) & (y < back)
+    return level & _rounded_box(aside, ahead) & _ahead_of_spine(points, at)
+
+
+def _ahead_of_spine(points: np.ndarray, at: Landmarks) -> np.ndarray:
+    x, y, z = points.T
+    aorta = at.descending_aorta
+    beyond_aorta = (x > aorta.x(z)) & (y > aorta.y(z)) & (z < at.arch_underside_mm)
+    return (y < np.maximum(at.spine.front(z), at.esophagus.y(z)) + BESIDE_SPINE_MM) & ~beyond_aorta
+
+
+def _along_bronchi(points: np.ndarray, at: Landmarks) -> np.ndarray:
+    inside = np.zeros(len(points), bool)
+    for order in Order:
+        reach_mm = BRONCHIAL_REACH_MM[min(order, Order.SEGMENTAL)]
+        lines = np.vstack([hilum.points_lps_mm(order) for hilum in (at.right_hilum, at.left_hilum)])
+        if len(lines):
+            low, high = lines.min(0) - reach_mm, lines.max(0) + reach_mm
+            open_ = ~inside & ((points >= low) & (points <= high)).all(1)
+            gaps_mm, _ = KDTree(lines).query(points[open_], distance_upper_bound=reach_mm)
+            inside[open_] = np.isfinite(gaps_mm)
+    return inside
+
+
+def _rounded_box(across: np.ndarray, along: np.ndarray) -> np.ndarray:
+    return np.square(across**2) + np.square(along**2) <= 1
