@@ -34,7 +34,7 @@ def build_capture(
     instance_number: int,
     comment: str,
     *,
-    name: str = "map",
+    name: str = "Node map",
     shows: Frame | None = None,
     identifying: bool = False,
 ) -> Dataset:

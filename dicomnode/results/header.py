@@ -153,9 +153,9 @@ class Envelope:
     def new_object(
         self, kind: Kind, sop_class_uid: str, modality: str, name: str, instance_number: int = 1
     ) -> Dataset:
-        """An instance with all but its content. `name` goes into the series description."""
+        """An instance with all but its content. `name` is short: viewers cut descriptions off."""
         revision = self.revision
-        description = f"{MANUFACTURER} {name} rev {revision.number} ({STATUS})"
+        description = f"{name} rev {revision.number} ({STATUS})"
         of_series = f"{description} of series {self.source.series_number}"
         if self.source.series_number is not None and len(of_series) <= LONG_STRING_LENGTH:
             description = of_series

@@ -42,7 +42,7 @@ def build_report(
         children.append(container(codes.DCM.ImagingMeasurements, [*identity, *groups]))
     if record.findings.assessment:
         children.append(_sums(record.findings.assessment))
-    report = envelope.new_object(Kind.SR, ComprehensiveSRStorage, "SR", "SR")
+    report = envelope.new_object(Kind.SR, ComprehensiveSRStorage, "SR", "Node report")
     report.update(having(sr.ContainerContentItem(title, False, "1500"), children))
     report.update(_document_attributes(series, seg, envelope))
     return report
@@ -59,8 +59,10 @@ def _observers(envelope: Envelope) -> Iterator[sr.ContentItem]:
 
 def _evaluations(record: Record) -> Iterator[sr.ContentItem]:
     findings = record.findings
-    yield text(codes.DCM.Impression, "\r\n".join(impression(findings)))
-    yield text(private("coverage", "Coverage"), coverage(findings))
+    sentences = impression(findings)
+    yield text(codes.DCM.Impression, "\r\n".join(sentences))
+    if coverage(findings) not in sentences:
+        yield text(private("coverage", "Coverage"), coverage(findings))
     if findings.n_category:
         category = private(findings.n_category, findings.n_category)
         yield coded(private("n-category", "N category by size (TNM 9)"), category)

@@ -42,7 +42,7 @@ def build_segmentation(findings: Findings, series: Series, envelope: Envelope) -
         for index in used
         if lesion.id in present[index]
     ]
-    seg = envelope.new_object(Kind.SEG, SegmentationStorage, "SEG", "SEG")
+    seg = envelope.new_object(Kind.SEG, SegmentationStorage, "SEG", "Node outlines")
     seg.update(_image_attributes(series, envelope))
     seg.SegmentSequence = [
         _segment(number, lesion) for number, lesion in enumerate(findings.lesions, 1)

@@ -79,6 +79,7 @@ class SliceView:
         return [BY_VALUE[value] for value in np.flatnonzero(counts).tolist() if value]
 
     def stations(self, z: int) -> Image.Image:
+        """Each station in its colour, with its name. Lesions are left in their own grey."""
         layer = Image.new("RGBA", self.size)
         labels = self._labels(self.maps.stations, z)
         free = self._labels(self.maps.nodes, z) == 0
@@ -86,11 +87,11 @@ class SliceView:
         smoothing = max(0.55 * float(self.maps.stations.grid.spacing_mm[2] / pixel_mm[1]), 0.8)
         names = []
         for station in self.stations_on(z):
-            mask = labels == station.value
+            mask = (labels == station.value) & free
             self._region(mask, smoothing).draw(
                 layer, station.rgb, edge_pixels=1.0, edge_opacity=0.8, fill_opacity=_STATION_OPACITY
             )
-            area_mm2 = np.count_nonzero(mask := mask & free) * pixel_mm.prod()
+            area_mm2 = np.count_nonzero(mask) * pixel_mm.prod()
             if area_mm2 >= _LEAST_NAMED_MM2:
                 names.append((area_mm2, station, self._deepest(mask)))
         names.sort(key=lambda name: -name[0])

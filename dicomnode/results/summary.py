@@ -28,7 +28,7 @@ from dicomnode.results.tables import Row, Table, lesion_table
 from dicomnode.results.wording import NOTICE, STATUS, coverage, impression, provenance
 
 WIDTH = 1120
-PAGE_HEIGHT = 960  # at most: a taller page would be shrunk below reading size in a viewer
+PAGE_HEIGHT = 1080  # at most: a taller page would be shrunk below reading size in a viewer
 _MARGIN = 28
 _GAP = 20
 _OVERVIEW_SIZE = (340, 350)
@@ -50,9 +50,12 @@ def draw_summary(record: Record) -> Summary:
     heading = [_table_heading(table.columns, widths)] if table.rows else []
     rows = [_table_row(table.columns, row, widths) for row in table.rows]
     top, findings, foot = _title(record), _findings(record), _foot(record)
+    continued = _strip(30)
+    write(continued, (_MARGIN, 18), "Continued on the next image", _TABLE_SIZE, CAUTION, bold=True)
     pages = [[top, findings, *heading]]
     for row in rows:
-        if sum(strip.height for strip in (*pages[-1], row, foot)) > PAGE_HEIGHT:
+        if sum(strip.height for strip in (*pages[-1], row, continued, foot)) > PAGE_HEIGHT:
+            pages[-1].append(continued)
             pages.append([top, *heading])
         pages[-1].append(row)
     stacked = [_stack([*strips, foot]) for strips in pages]

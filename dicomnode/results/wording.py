@@ -102,7 +102,7 @@ def coverage(findings: Findings) -> str:
         return "Only the given contours were measured; no station was searched for other nodes."
     if missing:
         return f"Not assessed (not searched, or only in part): {place(missing)}."
-    return "All stations were searched."
+    return "All IASLC stations were searched."
 
 
 def provenance(findings: Findings, revision: Revision) -> str:
@@ -168,9 +168,9 @@ def _nodes(findings: Findings) -> Iterator[str]:
         limit_mm = ENLARGED_MM
         if not (small or findings.from_contours) or findings.min_short_axis_mm > ENLARGED_MM:
             limit_mm = findings.min_short_axis_mm
-        other = "Separate l" if findings.masses else "L"
+        which = "Other mediastinal" if findings.masses else "Mediastinal"
         none = "none among the given contours" if findings.from_contours else "none detected"
-        yield f"{other}ymph nodes of {limit_mm:g} mm or more in short axis: {none}."
+        yield f"{which} or hilar lymph nodes of {limit_mm:g} mm or more in short axis: {none}."
     if small:
         under = f"not enlarged (under {ENLARGED_MM:g} mm)"
         yield f"{_count(small, 'lymph node')}, {under}: {_largest(small)}."

@@ -85,7 +85,7 @@ def write_not_analysed(
     picture = pages.not_analysed(envelope.source, reason, revision.number)
     _clear(folder)
     _save_png(picture, folder / SUMMARY_FILE)
-    return _save_capture(folder, build_capture(picture, envelope, 1, comment, name="NOT ANALYSED"))
+    return _save_capture(folder, build_capture(picture, envelope, 1, comment, name="NOT ANALYSED: nodes"))
 
 
 def _write_dicom(
