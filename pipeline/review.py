@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import dist, isfinite
+from math import dist
 from typing import Literal
 
 import numpy as np
@@ -131,7 +131,8 @@ def _set_station(findings: Findings, node: Node | Mass, station: str | None) -> 
 def _add(findings: Findings, id: int, seed_lps_mm: Point, scan: Volume | None) -> Findings:
     if scan is None:
         raise _bad("A node can't be added without the scan.")
-    if not all(map(isfinite, seed_lps_mm)):
+    index = scan.grid.to_index(seed_lps_mm).round()
+    if not np.all((index >= 0) & (index < scan.grid.shape)):
         raise _bad("The point lies outside the scan.")
     masks = labelled_parts(findings.maps.nodes)
     for known_id, mask in masks.items():

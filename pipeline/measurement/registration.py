@@ -27,7 +27,7 @@ TISSUE_HU = (-800, -150, 20)
 # node's growth, or to mould one patient into another.
 LEVELS_MM = ((8.0, 12.0, 60), (4.0, 7.0, 20))
 MIN_OVERLAP_MM = 60.0
-DETAIL_MM = (2.0, 6.0)  # the band in which patients differ: fat planes, small vessels, bronchi
+DETAIL_MM = (1.5, 3.0)  # the band in which patients differ: fat planes, small vessels, bronchi
 AROUND_VESSELS_MM = 10.0  # where it is compared
 MIN_FIT = 0.6
 

@@ -7,12 +7,14 @@ from pipeline.anatomy.structures import Structure
 from pipeline.characterization import segment_at
 from pipeline.detection.candidate import Candidate
 from pipeline.findings import Maps, Origin, Point
+from pipeline.measurement.axes import as_point
 from pipeline.measurement.lesions import Outlined, measure
 from pipeline.measurement.masks import mask_of, share_on
 from pipeline.reasons import Code, Refusal
-from pipeline.volume import Volume
+from pipeline.volume import Grid, Volume
 
 REACH_MM = 45.0  # beyond any outline that one seed gives
+KEEP_OUT_SPACING_MM = 1.0
 # A node may lie within these: the mask of a hilum's lung is coarse, and calcium passes for bone.
 MAY_HOLD_NODES = (0, Structure.MASS, Structure.RIGHT_LUNG, Structure.LEFT_LUNG, Structure.BONE)
 
@@ -20,6 +22,7 @@ SEARCH_MM = 4.0  # the registration's error
 SOFT_TISSUE_FROM_HU = -10
 SEED_BLUR_MM = 1.0
 MIN_SEED_DEPTH_MM = 1.5
+MIN_VOLUME_ML = 0.065  # a ball of 5 mm; less may be the partial volume of any neighbour
 # An outline that the detector did not see has run into its neighbours if it is this much larger
 # than before, or lies this much on other structures.
 MAX_UNDETECTED_GROWTH = 1.5
@@ -30,7 +33,8 @@ def measure_at(
     scan: Volume, maps: Maps, seed_lps_mm: Point, origin: Origin, expected_mm: float | None = None
 ) -> Outlined:
     """The node at a point, clear of the known lesions. Raises Refusal(BAD_REVIEW) if none is."""
-    keep_out = _occupied(scan, maps, seed_lps_mm, REACH_MM)
+    seed = np.array(seed_lps_mm)
+    keep_out = _occupied(maps, Grid.covering(seed - REACH_MM, seed + REACH_MM, KEEP_OUT_SPACING_MM))
     membership = segment_at(
         scan, seed_lps_mm, keep_out=keep_out, expected_short_axis_mm=expected_mm
     )
@@ -53,31 +57,32 @@ def search_near(
         found = measure_at(scan, maps, seed, Origin.REMEASURED, last_short_axis_mm)
     except Refusal:
         return None
-    if found.lesion.short_axis_mm > MAX_UNDETECTED_GROWTH * last_short_axis_mm:
-        return None
-    on_structures = share_on(found.mask, _occupied(scan, maps, seed, REACH_MM))
-    return found if on_structures <= MAX_SHARE_ON_STRUCTURES else None
+    credible = (
+        found.lesion.volume_ml >= MIN_VOLUME_ML
+        and found.lesion.short_axis_mm <= MAX_UNDETECTED_GROWTH * last_short_axis_mm
+        and share_on(found.mask, _occupied(maps, found.mask.grid)) <= MAX_SHARE_ON_STRUCTURES
+    )
+    return found if credible else None
 
 
-def _occupied(scan: Volume, maps: Maps, centre_lps_mm: Point, reach_mm: float) -> Volume:
-    grid = scan.grid.crop(scan.grid.box_around(centre_lps_mm, reach_mm))
+def _occupied(maps: Maps, grid: Grid) -> Volume:
     structures = ~np.isin(maps.anatomy.nearest(grid).array, MAY_HOLD_NODES)
     return Volume(structures | (maps.nodes.nearest(grid).array > 0), grid)
 
 
 def _deepest_soft_tissue(scan: Volume, maps: Maps, near_lps_mm: Point) -> Point | None:
-    occupied = _occupied(scan, maps, near_lps_mm, 3 * SEARCH_MM)
-    if not occupied.array.size:
+    near = scan.crop(scan.grid.box_around(near_lps_mm, 3 * SEARCH_MM))
+    grid = near.grid
+    if not near.array.size:
         return None
-    grid = occupied.grid
-    pixel_mm = grid.spacing_mm[1:]
-    hu = ndimage.gaussian_filter(scan.linear(grid).array, (0, *(SEED_BLUR_MM / pixel_mm)))
-    free = np.pad((hu > SOFT_TISSUE_FROM_HU) & ~occupied.array, 1)
+    hu = ndimage.gaussian_filter(
+        near.array, (0, *(SEED_BLUR_MM / grid.spacing_mm[1:])), output=float
+    )
+    free = np.pad((hu > SOFT_TISSUE_FROM_HU) & ~_occupied(maps, grid).array, 1)
     depth_mm = ndimage.distance_transform_edt(free, grid.spacing_mm)[1:-1, 1:-1, 1:-1]
     points = grid.to_lps(np.argwhere(depth_mm >= MIN_SEED_DEPTH_MM))
     offset_mm = np.linalg.norm(points - near_lps_mm, axis=1)
     if not np.any(offset_mm <= SEARCH_MM):
         return None
     score = np.where(offset_mm <= SEARCH_MM, depth_mm[depth_mm >= MIN_SEED_DEPTH_MM], -np.inf)
-    x, y, z = points[(score - offset_mm / 2).argmax()].tolist()
-    return x, y, z
+    return as_point(points[(score - offset_mm / 2).argmax()])

@@ -14,9 +14,10 @@ from pipeline.measurement.contour import LEVEL
 from pipeline.measurement.masks import CORNERS, filled, trimmed
 from pipeline.volume import Volume
 
-# The widest waist that is cut, as a share of the smaller core's depth. Single labelled nodes
-# narrow to 0.75, and most touching pairs to less.
-WAIST_RATIO = 0.7
+# The widest waist that is cut, as a share of the smaller core's depth, and the least that it must
+# dip: single labelled nodes narrow as much only where a pixel or two make the difference.
+WAIST_RATIO = 0.8
+SMALLEST_DIP_MM = 1.0
 LOBE_RATIO = 0.92  # a shallower dent still marks a lobe of a conglomerate
 SMALLEST_CORE_MM = 2.0  # depth; anything thinner is a tail or a crumb of its neighbour
 SMALLEST_LOBE_MM = 4.0
@@ -76,11 +77,13 @@ def _cut_at_waists(membership: Volume) -> list[Volume]:
 def _lobes(membership: Volume, waist_ratio: float, smallest_core_mm: float) -> np.ndarray | None:
     """A label for each lobe, or None where there is only one."""
     solid = np.pad(filled(membership.array > LEVEL), 1)
-    depth_mm = ndimage.distance_transform_edt(solid, membership.grid.spacing_mm)
+    spacing_mm = membership.grid.spacing_mm
+    # The surface lies half a pixel short of the nearest voxel outside.
+    depth_mm = (ndimage.distance_transform_edt(solid, spacing_mm) - spacing_mm.min() / 2).clip(0)
     # Cores that a way wider than the ratio joins become one plateau.
-    plateaus = reconstruction(waist_ratio * depth_mm, depth_mm)
-    deep = plateaus >= waist_ratio * smallest_core_mm
-    cores, count = ndimage.label(local_maxima(plateaus) & deep, CORNERS)
+    lowered = np.minimum(waist_ratio * depth_mm, depth_mm - SMALLEST_DIP_MM)
+    plateaus = reconstruction(np.where(depth_mm >= smallest_core_mm, lowered, 0), depth_mm)
+    cores, count = ndimage.label(local_maxima(plateaus), CORNERS)
     if count < 2:
         return None
     lobes = watershed(-depth_mm, cores, mask=solid, connectivity=3)
