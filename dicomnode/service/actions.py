@@ -51,6 +51,8 @@ def resend(ledger: Ledger, series_id: int, actor: str, destination: str | None =
         if series.state is not State.FAILED:  # its picture goes out, and it stays failed
             ledger.advance(series_id, Event.RESEND)
         latest = _sendable(ledger, series)
+        if series.state is State.FAILED and latest.analysed:
+            raise NotAllowed(f"the results of series {series_id} are out of date: retry it")
         known = [name for (name,) in ledger.execute("SELECT name FROM destinations ORDER BY name")]
         if not known:
             raise NotAllowed("the node has no destinations")
@@ -80,6 +82,7 @@ def release(ledger: Ledger, series_id: int, actor: str) -> None:
     with ledger.transaction():
         ledger.advance(series_id, Event.RELEASE)
         outbox.requeue(ledger, series_id, [DeliveryState.HELD])
+        outbox.settle(ledger, series_id)
         ledger.audit(actor, "release", series_id)
 
 

@@ -18,6 +18,9 @@ from pydantic import (
 
 from pipeline.options import MethodName, Options
 
+MB = 1 << 20
+DAY_S = 86400
+
 _ADDRESS = re.compile(r"(?P<ae_title>.+)@\[?(?P<host>[^\s@\[\]]+?)\]?:(?P<port>\d+)")
 _AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")  # PS3.5 6.2: printable ASCII but the backslash
 
@@ -126,8 +129,10 @@ class AnalysisSettings(Section):
     features: bool = False
     malignancy_model: SitePath | None = None
     follow_up: bool = True
+    prior_wait_seconds: Amount = 600
     workers: Annotated[int, Field(ge=1)] = 1
     timeout_seconds: Positive = 900
+    max_memory_mb: Positive = 8192
     scheduler: str | None = None
 
     def options(self) -> Options:
@@ -175,7 +180,6 @@ class PacsSettings(Section):
     count_images: bool = True
     fetch_priors: bool = False
     timeout_seconds: Positive = 60
-    prior_wait_seconds: Positive = 600
 
 
 class Routes(Section):
@@ -203,7 +207,8 @@ class DeliverySettings(Section):
 class StorageSettings(Section):
     min_free_mb: Amount = 512
     images_days: Amount = 7
-    results_days: Amount = 730
+    results_days: Amount = 30
+    priors_days: Amount = 730
     audit_days: Amount = 2190
 
 

@@ -50,18 +50,18 @@ class DeliveryState(StrEnum):
 UNDECIDED = frozenset({State.RECEIVING, State.WAITING})
 FINISHED = frozenset({State.DONE, State.UNDELIVERED, State.SKIPPED, State.FAILED})
 WITH_RESULTS = frozenset({State.HELD, State.DELIVERING, State.DONE, State.UNDELIVERED})
-_IN_ANALYSIS = UNDECIDED | {State.QUEUED, State.ANALYSING}
+IN_ANALYSIS = UNDECIDED | {State.QUEUED, State.ANALYSING}
 
 TRANSITIONS: dict[Event, tuple[frozenset[State], State]] = {
     # event: (the states in which it may happen, the state that follows)
     Event.IMAGE: (frozenset(State), State.RECEIVING),
     Event.WAIT: (UNDECIDED | {State.ANALYSING}, State.WAITING),
     Event.COMPLETE: (UNDECIDED, State.QUEUED),
-    Event.SKIP: (_IN_ANALYSIS | WITH_RESULTS | {State.FAILED}, State.SKIPPED),
+    Event.SKIP: (IN_ANALYSIS | WITH_RESULTS | {State.FAILED}, State.SKIPPED),
     Event.START: (frozenset({State.QUEUED}), State.ANALYSING),
     Event.INTERRUPT: (frozenset({State.ANALYSING}), State.QUEUED),
     Event.PUBLISH: (UNDECIDED | {State.ANALYSING}, State.DELIVERING),
-    Event.FAIL: (UNDECIDED | {State.ANALYSING}, State.FAILED),
+    Event.FAIL: (IN_ANALYSIS, State.FAILED),
     Event.HOLD: (frozenset({State.DELIVERING}), State.HELD),
     Event.RELEASE: (frozenset({State.HELD}), State.DELIVERING),
     Event.DELIVERED: (frozenset({State.DELIVERING}), State.DONE),

@@ -1,0 +1,60 @@
+"""What `serve`, `check` and `jobs` share: the options that find the configuration."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from dicomnode.configuration import Key, Settings
+
+BAD_SETTINGS = 2  # as for any other mistake in the command
+
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="MEDIASTINODE_CONFIG", help="The configuration, in TOML."),
+]
+DataDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="For the ledger, the images and the results."),
+]
+SendTo = Annotated[
+    list[str] | None,
+    typer.Option(metavar="AE@HOST:PORT", help="A destination for the results. May be repeated."),
+]
+
+
+def load(
+    config: Path | None,
+    data_dir: Path | None,
+    send_to: Sequence[str] | None = None,
+    options: Mapping["Key", object] | None = None,
+) -> "Settings":
+    from dicomnode.configuration import ConfigurationError, load_settings
+
+    given = {
+        ("data_dir",): data_dir and data_dir.expanduser().absolute(),
+        **{("destinations", name, "address"): to for name, to in _named(send_to or ()).items()},
+        **(options or {}),
+    }
+    try:
+        return load_settings(config, given)
+    except ConfigurationError as error:
+        stop(str(error), BAD_SETTINGS)
+
+
+def stop(message: str, status: int = 1) -> NoReturn:
+    for text in message.splitlines():
+        typer.echo(f"error: {text}", err=True)
+    raise typer.Exit(status)
+
+
+def _named(addresses: Sequence[str]) -> dict[str, str]:
+    """By AE title where that is enough, so what is owed follows a corrected host or port."""
+    titles = {address: address.rpartition("@")[0] or address for address in addresses}
+    repeated = [title.lower() for title in titles.values()]
+    return {
+        title if repeated.count(title.lower()) == 1 else address: address
+        for address, title in titles.items()
+    }

@@ -1,0 +1,256 @@
+"""The DICOM port: C-ECHO, C-STORE, and storage commitment reports."""
+
+import ipaddress
+import logging
+import socket
+import sqlite3
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pydicom.dataset import Dataset
+from pydicom.uid import UID, AllTransferSyntaxes
+from pynetdicom import build_context, evt
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import A_ASSOCIATE, SOPClassCommonExtendedNegotiation
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
+
+from dicomnode.reading import CT_CLASSES, TRANSFER_SYNTAXES
+from dicomnode.reading.limits import MAX_INSTANCE_BYTES
+from dicomnode.service.commitment import take_report
+from dicomnode.service.dialing import new_entity
+from dicomnode.service.intake import Fate, Intake, OutOfSpace, Sender
+from dicomnode.service.ledger import Ledger, Origin
+from dicomnode.service.logs import log, log_fault
+from dicomnode.service.metrics import Metrics
+from dicomnode.service.settings import Caller, DicomSettings
+from dicomnode.service.tls import server_context
+from dicomnode.service.transport import Reader, Server
+from pipeline.reasons import Code, Refusal
+
+# PS3.4 B.2.3 and PS3.7 C
+SUCCESS = 0x0000
+PROCESSING_FAILURE = 0x0110
+OUT_OF_RESOURCES = 0xA700
+CANNOT_UNDERSTAND = 0xC000
+# PS3.8 9.3.4: result, source, reason
+_UNKNOWN_CALLER = (0x01, 0x01, 0x03)
+_CONGESTED = (0x02, 0x03, 0x02)
+_REPEAT_AFTER_S = 600  # a caller that keeps knocking is recorded this often
+# JPEG baseline and extended, near-lossless JPEG-LS, and JPEG 2000 that may be lossy
+_LOSSY = {f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 81, 91, 93, 203)}
+
+
+@dataclass
+class _Visit:
+    reader: Reader
+    sender: Sender | None = None  # known once it is admitted
+    series_id: int | None = None  # of the latest instance
+    tally: Counter[str] = field(default_factory=Counter)
+
+
+class Listener:
+    def __init__(
+        self, settings: DicomSettings, intake: Intake, ledger: Ledger, metrics: Metrics
+    ) -> None:
+        self._settings = settings
+        self._intake = intake
+        self._ledger = ledger
+        self._metrics = metrics
+        self._visits: dict[Association, _Visit] = {}
+        self._lock = threading.Lock()
+        self._note_rejection = lru_cache(self._record_rejection)
+        self._entity = new_entity(settings.ae_title, settings.idle_seconds)
+        self._entity.maximum_associations = sys.maxsize  # `_admit` counts, and leaves out probes
+        self._entity.add_supported_context(Verification)
+        self._server = self._entity.make_server(
+            (settings.host, settings.port),
+            ssl_context=server_context(settings.tls) if settings.tls else None,
+            evt_handlers=[
+                (evt.EVT_CONN_OPEN, self._on_open),
+                (evt.EVT_REQUESTED, self._on_request),
+                (evt.EVT_SOP_COMMON, _private_classes_are_storage),
+                (evt.EVT_C_STORE, self._on_store),
+                (evt.EVT_N_EVENT_REPORT, take_report, [ledger]),
+                (evt.EVT_CONN_CLOSE, self._on_close),
+            ],
+            server_class=Server,
+        )
+        self._entity._servers.append(self._server)  # as start_server does; shutdown expects it
+        self.port: int = self._server.server_address[1]
+        self.thread = threading.Thread(
+            target=self._server.serve_forever, args=(0.1,), name="listener", daemon=True
+        )
+        self.thread.start()
+
+    def open_series(self) -> set[int]:
+        """The series that a sender was in the middle of, on an association that is still open."""
+        with self._lock:
+            visits = [visit for link, visit in self._visits.items() if link.is_established]
+        return {visit.series_id for visit in visits if visit.series_id}
+
+    def stop(self, grace_s: float) -> None:
+        """Take no more callers, and give those that are sending some time to finish."""
+        self._server.shutdown()
+        deadline = time.monotonic() + grace_s
+        for association in self._entity.active_associations:
+            if association.is_established:
+                association.join(max(0, deadline - time.monotonic()))
+        for association in self._entity.active_associations:
+            with self._lock:
+                visit = self._visits.get(association)
+            if visit:
+                visit.reader.hang_up()
+            association.join(grace_s)
+
+    def _on_open(self, event: evt.Event) -> None:
+        reader = Reader(event.assoc, MAX_INSTANCE_BYTES, self._settings.idle_seconds)
+        with self._lock:
+            ended = [link for link in self._visits if link.ident and not link.is_alive()]
+            for link in ended:  # pynetdicom does not announce every kind of end
+                del self._visits[link]
+            self._visits[event.assoc] = _Visit(reader)
+
+    def _on_request(self, event: evt.Event) -> None:
+        association = event.assoc
+        request = association.requestor.primitive
+        assert isinstance(request, A_ASSOCIATE)
+        sender = Sender(request.calling_ae_title, Origin.DICOM, association.requestor.address)
+        rejection: tuple[int, int, int] | None = _CONGESTED
+        try:  # pynetdicom accepts an association whose handler has failed
+            rejection = self._admit(association, sender)
+        finally:
+            self._metrics.associations.labels("rejected" if rejection else "accepted").inc()
+            if rejection:
+                association.acse.send_reject(*rejection)
+                association.kill()
+        if rejection:
+            cause = "unknown caller" if rejection == _UNKNOWN_CALLER else "too many associations"
+            self._note_rejection(sender, cause, int(self._ledger.now() // _REPEAT_AFTER_S))
+        else:
+            proposed = request.presentation_context_definition_list
+            association.acceptor.supported_contexts = _contexts_for(proposed)
+
+    def _record_rejection(self, sender: Sender, cause: str, _period: int) -> None:
+        log("association_rejected", logging.WARNING, caller=str(sender), cause=cause)
+        self._audit(sender, "reject", cause)
+
+    def _admit(self, association: Association, sender: Sender) -> tuple[int, int, int] | None:
+        callers = self._settings.callers
+        if callers and not any(_is_caller(caller, sender) for caller in callers):
+            return _UNKNOWN_CALLER
+        with self._lock:
+            admitted = sum(
+                1 for link, visit in self._visits.items() if visit.sender and link.is_alive()
+            )
+            if admitted >= self._settings.max_associations:
+                return _CONGESTED
+            self._visits[association].sender = sender
+        return None
+
+    def _on_store(self, event: evt.Event) -> Dataset:
+        visit = self._visits[event.assoc]
+        assert visit.sender
+        try:
+            if visit.reader.overflowed:
+                self._metrics.instances.labels("refused").inc()
+                raise Refusal(Code.TOO_LARGE, f"An instance may have {MAX_INSTANCE_BYTES} bytes.")
+            receipt = self._intake.receive(event.encoded_dataset(), visit.sender)
+        except Refusal as refusal:
+            return self._refuse(visit, CANNOT_UNDERSTAND, refusal.reason.code, str(refusal))
+        except OutOfSpace as error:
+            return self._refuse(visit, OUT_OF_RESOURCES, "out_of_space", str(error))
+        except Exception as error:
+            log_fault("store_failed", error, caller=str(visit.sender))
+            return self._refuse(visit, PROCESSING_FAILURE, "fault", "a fault of the node")
+        visit.series_id = receipt.series_id
+        visit.tally[receipt.outcome] += 1
+        return _status(SUCCESS)
+
+    def _refuse(self, visit: _Visit, status: int, cause: str, comment: str) -> Dataset:
+        if not visit.tally[cause]:
+            log("instance_refused", logging.WARNING, caller=str(visit.sender), cause=cause)
+        visit.tally[cause] += 1
+        response = _status(status)
+        response.ErrorComment = comment.encode("ascii", "replace").decode().replace("\\", "/")[:64]
+        return response
+
+    def _on_close(self, event: evt.Event) -> None:
+        with self._lock:
+            visit = self._visits.pop(event.assoc, None)
+        if event.assoc.requestor.primitive is None:
+            event.assoc.dul.to_user_queue.put(None)  # or its thread waits on for a request
+        # With an association for each image, the series' own entry says enough.
+        elif visit and visit.sender and (visit.tally.total() > 1 or visit.tally.keys() - Fate):
+            counts = ", ".join(f"{count} {what}" for what, count in sorted(visit.tally.items()))
+            log("association_ended", logging.DEBUG, caller=str(visit.sender), instances=counts)
+            self._audit(visit.sender, "store", counts, visit.series_id)
+
+    def _audit(self, sender: Sender, action: str, detail: str, series: int | None = None) -> None:
+        with suppress(sqlite3.OperationalError):  # a full disk, which the intake reports
+            self._ledger.audit(str(sender), action, series, detail)
+
+
+def _status(code: int) -> Dataset:
+    response = Dataset()
+    response.Status = code
+    return response
+
+
+def _is_caller(caller: Caller, sender: Sender) -> bool:
+    if caller.ae_title != sender.name:
+        return False
+    if caller.host is None:
+        return True
+    address = ipaddress.ip_address(sender.host)
+    address = getattr(address, "ipv4_mapped", None) or address
+    try:
+        return address in ipaddress.ip_network(caller.host, strict=False)
+    except ValueError:  # a name; looked up each time, as a container's address changes
+        with suppress(OSError):
+            return str(address) in {entry[4][0] for entry in socket.getaddrinfo(caller.host, None)}
+        return False
+
+
+def _contexts_for(proposed: list[PresentationContext]) -> list[PresentationContext]:
+    """Accept whatever can be stored, so that a whole study goes through; the intake drops the rest.
+
+    The sender's order of preference stands, so it need not convert, but lossy syntaxes come last.
+    """
+    offers: dict[UID, dict[UID, None]] = {}
+    for context in proposed:
+        if context.abstract_syntax:
+            syntaxes = dict.fromkeys(context.transfer_syntax)
+            offers.setdefault(context.abstract_syntax, {}).update(syntaxes)
+    contexts = []
+    for sop_class, syntaxes in offers.items():
+        known = TRANSFER_SYNTAXES if sop_class in CT_CLASSES else AllTransferSyntaxes
+        usable = sorted((each for each in syntaxes if each in known), key=_LOSSY.__contains__)
+        if sop_class == Verification or "Storage" in sop_class.name or _is_unlisted(sop_class):
+            contexts.append(build_context(sop_class, [*usable] or [known[0]]))
+            if sop_class == StorageCommitmentPushModel:  # its report comes with the roles reversed
+                contexts[-1].scu_role, contexts[-1].scp_role = False, True
+    return contexts
+
+
+def _is_unlisted(sop_class: UID) -> bool:
+    """A vendor's own class, or one newer than pydicom: in a study, that is something to store."""
+    return not sop_class.keyword
+
+
+def _private_classes_are_storage(event: evt.Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
+    """Tell pynetdicom which service answers for a class that it does not know (PS3.7 D.3.3.6)."""
+    items = {}
+    for context in event.assoc.acceptor.supported_contexts:
+        if context.abstract_syntax not in {None, Verification, StorageCommitmentPushModel}:
+            item = SOPClassCommonExtendedNegotiation()
+            item.sop_class_uid = context.abstract_syntax
+            item.service_class_uid = UID(StorageServiceClass.uid)
+            items[UID(str(context.abstract_syntax))] = item
+    return items
