@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dicomnode.pathology_table import PathologyRow, read_pathology, refuse_rows
+from dicomnode.pathology_table import PathologyRow, folded, read_pathology, refuse_rows
 from dicomnode.results import read_record
 from pipeline.findings import Node
 from pipeline.learning.malignancy import Cohort, TrainingResult, train_malignancy, write_report
@@ -18,7 +18,7 @@ __all__ = ["read_cohort", "train_from_pathology"]
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Case:
     folder: str  # relative to the folder of cases
-    names: frozenset[str]  # all that a table may call it, case-folded
+    names: frozenset[str]  # all that a table may call it, folded
     series: str
     patient: str
     nodes: tuple[Node, ...]
@@ -44,16 +44,16 @@ def read_cohort(cases: Path, table: Path) -> Cohort:
             by_name[name].append(case)
 
     matched: dict[tuple[str, int], tuple[PathologyRow, _Case, Node]] = {}
-    patients: dict[str, str] = {}
+    patients: dict[_Case, str] = {}
     problems = []
     for row in rows:
         try:
-            case = _find_case(row, by_name[row.case.casefold().replace("\\", "/")])
+            case = _find_case(row, by_name[folded(row.case)])
             node = _find_node(row, case)
             earlier, _, _ = matched.setdefault((case.series, node.id), (row, case, node))
             if earlier.malignant != row.malignant:
                 raise ValueError(f"line {earlier.line} gives the same node the opposite result")
-            if row.patient and patients.setdefault(case.patient, row.patient) != row.patient:
+            if row.patient and patients.setdefault(case, row.patient) != row.patient:
                 raise ValueError("an earlier line calls this scan's patient by another name")
         except ValueError as error:
             problems.append(f"line {row.line}: {error}")
@@ -67,7 +67,7 @@ def read_cohort(cases: Path, table: Path) -> Cohort:
         features=names,
         values=np.array([[values[name] for name in names] for values in features]),
         malignant=np.array([row.malignant for row, _, _ in ordered]),
-        patients=np.array([patients.get(case.patient, case.patient) for _, case, _ in ordered]),
+        patients=np.array([_patient(case, patients) for _, case, _ in ordered]),
     )
 
 
@@ -88,9 +88,9 @@ def _read_cases(root: Path) -> list[_Case]:
         cases.append(
             _Case(
                 folder=folder.as_posix(),
-                names=frozenset(name.strip().casefold() for name in names if name),
+                names=frozenset(folded(name) for name in names if name),
                 series=source.series_instance_uid or folder.as_posix(),
-                patient=patient.casefold(),
+                patient=folded(patient),
                 nodes=record.findings.nodes,
             )
         )
@@ -128,6 +128,12 @@ def _find_node(row: PathologyRow, case: _Case) -> Node:
     if not nodes[0].features:
         raise ValueError(f"{row.case!r} has no features; analyse it again with --features")
     return nodes[0]
+
+
+def _patient(case: _Case, named: dict[_Case, str]) -> str:
+    """The table's word comes first: anonymisers give all scans one ID, or each scan its own."""
+    of_same_id = (name for other, name in named.items() if other.patient == case.patient)
+    return named.get(case) or min(of_same_id, default=case.patient)
 
 
 def _inputs(node: Node) -> dict[str, float]:

@@ -34,6 +34,7 @@ ANCHOR = 0.6  # how firmly the centre keeps to the click, against creeping into 
 ROUGHNESS = 0.9  # how much of each ray's departure from the smooth shape the result keeps
 MIN_RADIUS_MM = 1.5
 LONGEST_RAY = 2.2  # times the median ray: a border beyond it is the far wall of a neighbour
+CUTOFF_POWER = 8
 CORE = 0.7  # of the radius, where the node's density is taken
 # Prior variances of the log radius, relative to one ray's error.
 SIZE, SHIFT, ELONGATION, LOBES = 10.0, 1.0, 1.5, 0.02
@@ -119,7 +120,9 @@ def _border_likelihood(hu: np.ndarray, node_hu: float, blocked: np.ndarray | flo
     inside = 1 / (1 + odds)
     leaving = -np.gradient(inside, axis=1)
     typical_mm = np.median(RADII_MM[(inside > 0.5).sum(1).clip(1) - 1])
-    plausible = 1 / (1 + (RADII_MM / (LONGEST_RAY * max(typical_mm, 2 * MIN_RADIUS_MM))) ** 8)
+    plausible = 1 / (
+        1 + (RADII_MM / (LONGEST_RAY * max(typical_mm, 2 * MIN_RADIUS_MM))) ** CUTOFF_POWER
+    )
     return (leaving + UNSEEN_BORDER * inside) * plausible + OUTLIER
 
 

@@ -82,6 +82,7 @@ def results(cohort):
         "sep=;\n" + CLEAN.replace(",", " ; "),
         CLEAN.replace("benign", "benign,très petit").encode("cp1252"),
         CLEAN + CLEAN,
+        CLEAN.replace("first", "\uff46irst").replace("benign", "Benign."),
         "Malignant?,Node ID,Accession number\n0,1.0,ACC2\nyes,#1,ACC1\nno,2,ACC1\n,3,ACC1\n",
         "case,station,pathology\n1.2.1,4 r,malignant\nP1,7,benign\nbatch\\second,4R,benign\n",
         "case,node,station,pathology\nfirst,1,4R,malignant\nfirst,,7,benign\nsecond,1,,benign\n",
@@ -109,6 +110,10 @@ def test_scans_of_one_patient_are_grouped(read):
 def test_a_patient_column_joins_scans_with_different_ids(read):
     cohort = read("case,node,result,patient\nfirst,1,M,x\nsecond,1,B,X\nlater,1,M,")
     assert len(set(cohort.patients)) == 1
+
+
+def test_a_patient_column_parts_scans_with_one_id(read):
+    assert len(set(read("case,node,result,patient\nsecond,1,B,x\nlater,1,M,y").patients)) == 2
 
 
 @pytest.mark.parametrize(

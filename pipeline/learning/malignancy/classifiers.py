@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from sklearn import config_context
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -83,7 +84,9 @@ def _naive_bayes(blank: MalignancyModel, z: np.ndarray, malignant: np.ndarray) -
 
 def _svm(blank: MalignancyModel, z: np.ndarray, malignant: np.ndarray) -> MalignancyModel:
     gamma = 1 / z.shape[1]
-    fitted = SVC(gamma=gamma, class_weight="balanced").fit(z, malignant)
+    balance = 0.5 / np.where(malignant, malignant.mean(), 1 - malignant.mean())
+    with config_context(assume_finite=True, skip_parameter_validation=True):  # fitted by the 1000
+        fitted = SVC(gamma=gamma).fit(z, malignant, sample_weight=balance)
     return replace(
         blank,
         intercept=fitted.intercept_.item(),

@@ -26,7 +26,7 @@ def test_a_loose_curve_settles_on_the_edge():
 
 
 def test_repulsion_parts_neighbours_where_plain_gvf_leaks():
-    image = 0.5 * disc(20, 8) + disc(48, 11)
+    image = 0.7 * disc(20, 8) + disc(48, 11)
     start = disc(20, 12) | disc(26, 9)  # around the faint object, and near the bright one
     plain, repelled = (run_snake(edge_map(image), start, repulsive=on) for on in (False, True))
     assert plain[:, 1].max() > 36
