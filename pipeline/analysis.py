@@ -16,6 +16,7 @@ from pipeline.measurement.lesions import Outlined, find_lesions, paint
 from pipeline.measurement.registration import registration_ct
 from pipeline.measurement.response import continue_assessment
 from pipeline.measurement.summary import with_lesions
+from pipeline.methods import Method
 from pipeline.model_cache import cached_method
 from pipeline.options import Options
 from pipeline.reasons import Refusal
@@ -41,7 +42,7 @@ def analyze(
     stage = Stopwatch(progress)
     with stage("chest"):
         scan = checked_scan(image)
-        given = None if contours is None else split_contours(contours, scan.grid)
+        given = [] if contours is None else split_contours(contours, scan.grid)
         chest = find_chest(scan)
     with stage("models"):
         method, model_id = cached_method(options.method, options.models)
@@ -54,23 +55,13 @@ def analyze(
     with stage("stations"):
         stations = map_stations(chest, anatomy)
     with stage("nodes"):
-        candidates = segmentation.candidates() if given is None else []
-        limit = method.min_confidence if options.min_confidence is None else options.min_confidence
-        outlined = (
-            measure_contours(scan, given, stations.labels)
-            if given
-            else find_lesions(
-                scan,
-                candidates,
-                stations.labels,
-                min_confidence=limit,
-                min_short_axis_mm=options.min_short_axis_mm,
-            )
-        )
+        candidates = [] if given else segmentation.candidates()
+        outlined = measure_contours(scan, given, stations.labels)
+        outlined += _detections(scan, candidates, stations.labels, method, options)
     findings = Findings(
         method=options.method,
         model_id=model_id,
-        from_contours=given is not None,
+        from_contours=bool(given),
         min_short_axis_mm=options.min_short_axis_mm,
         nodes=(),
         stations_not_assessed=stations.not_assessed,
@@ -85,6 +76,19 @@ def analyze(
     with stage("features"):
         lesions = [features.describe(scan, found) for found in outlined]
     return replace(with_lesions(findings, lesions), timings_s=stage.timings_s)
+
+
+def _detections(
+    scan: Volume, candidates: list[Candidate], stations: Volume, method: Method, options: Options
+) -> list[Outlined]:
+    chosen = options.min_confidence
+    return find_lesions(
+        scan,
+        candidates,
+        stations,
+        min_confidence=method.min_confidence if chosen is None else chosen,
+        min_short_axis_mm=options.min_short_axis_mm,
+    )
 
 
 def _compare(

@@ -149,6 +149,7 @@ class Findings:
     follow_up: FollowUp | None = None
     assessment: Assessment | None = None
     reviewed: bool = False
+    rejected: tuple[NotEvaluable, ...] = ()  # by reviewers; never shown, and never called new again
     warnings: tuple[Reason, ...] = ()
     timings_s: dict[str, float] = field(default_factory=dict)
     maps: Maps = field(repr=False, compare=False)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import dist
 from typing import Literal
 
 import numpy as np
 
 from pipeline.findings import Findings, Mass, Node, NotEvaluable, Novelty, Origin, Point
 from pipeline.measurement.features import FeatureStage
-from pipeline.measurement.follow_up import as_lost, found_again, maybe_new
+from pipeline.measurement.follow_up import MATCH_MM, as_lost, found_again, maybe_new
 from pipeline.measurement.lesions import Outlined, paint, reading_order, with_station
 from pipeline.measurement.masks import distance_mm, labelled_parts
 from pipeline.measurement.recist import ENLARGED_MM, TARGET_MM
@@ -21,7 +20,7 @@ from pipeline.reasons import Code, Refusal
 from pipeline.stations.table import STATIONS
 from pipeline.volume import Volume
 
-SAME_PLACE_MM = 8.0  # a node added this near a lost one is that one
+LOST_WITHIN_MM = 8.0  # a node added this near a lost one is that one
 
 
 @dataclass(frozen=True)
@@ -106,14 +105,17 @@ def draft(findings: Findings, edits: Sequence[Edit], scan: Volume | None = None)
 
 
 def _reject(findings: Findings, rejected: Node | Mass) -> Findings:
-    course = findings.assessment
-    if rejected.is_target and course and not course.is_baseline:
-        lost = replace(
-            as_lost(rejected),
-            last_short_axis_mm=rejected.prior_short_axis_mm or rejected.short_axis_mm,
-            measured_in_prior=rejected.prior_short_axis_mm is not None,
+    record = replace(
+        as_lost(rejected),
+        last_short_axis_mm=rejected.prior_short_axis_mm or rejected.short_axis_mm,
+        measured_in_prior=rejected.prior_short_axis_mm is not None,
+    )
+    if rejected.is_target and findings.assessment and not findings.assessment.is_baseline:
+        findings = _with_lost(findings, [*findings.not_evaluable, record])
+    else:
+        findings = replace(
+            findings, rejected=(*findings.rejected, replace(record, is_target=False))
         )
-        findings = _with_lost(findings, [*findings.not_evaluable, lost])
     ids = findings.maps.nodes
     maps = replace(findings.maps, nodes=ids.with_array(ids.array * (ids.array != rejected.id)))
     kept = [lesion for lesion in findings.lesions if lesion.id != rejected.id]
@@ -144,22 +146,28 @@ def _add(findings: Findings, id: int, seed_lps_mm: Point, scan: Volume | None) -
     has_features = any(node.features for node in findings.nodes)
     added = replace(FeatureStage(has_features, None).describe(scan, found), id=id)
 
-    lost = [
-        old
-        for old in findings.not_evaluable
-        if distance_mm(found.mask, old.expected_lps_mm) <= SAME_PLACE_MM
-    ]
-    if lost:
-        same = min(lost, key=lambda old: dist(old.expected_lps_mm, added.centroid_lps_mm))
+    if same := _nearest(findings.not_evaluable, found.mask, LOST_WITHIN_MM):
         added = found_again(same, added)
         findings = _with_lost(findings, [old for old in findings.not_evaluable if old is not same])
-    elif findings.follow_up:
-        added = maybe_new(added)
+    else:
+        if same := _nearest(findings.rejected, found.mask, MATCH_MM):  # outlined anew
+            added = found_again(same, added)
+            rejected = tuple(old for old in findings.rejected if old is not same)
+            findings = replace(findings, rejected=rejected)
+        if findings.follow_up and added.prior_short_axis_mm is None:
+            added = maybe_new(added)
 
     known = [Outlined(lesion, masks[lesion.id]) for lesion in findings.lesions]
     nodes = paint([*known, Outlined(added, found.membership)], scan.grid)
     findings = replace(findings, maps=replace(findings.maps, nodes=nodes))
     return with_lesions(findings, [*findings.lesions, added])
+
+
+def _nearest(
+    records: Sequence[NotEvaluable], mask: Volume, within_mm: float
+) -> NotEvaluable | None:
+    gaps_mm = [distance_mm(mask, record.expected_lps_mm) for record in records]
+    return records[np.argmin(gaps_mm)] if records and min(gaps_mm) <= within_mm else None
 
 
 def _choose_targets(findings: Findings, choice: ChooseTargets) -> Findings:

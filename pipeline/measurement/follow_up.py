@@ -71,9 +71,12 @@ def follow(
     earlier = _earlier_lesions(prior, registration)
     pool = [*reported, *_unreported(earlier, candidates, scan, maps)]
     matches = _match(earlier, pool, len(reported))
+    rejected = registration.to_current(
+        np.reshape([old.expected_lps_mm for old in prior.findings.rejected], (-1, 3))
+    )
     since_baseline = bool(prior.findings.assessment and not prior.findings.assessment.is_baseline)
 
-    outlined = [_unmatched(now) for now in reported if now not in matches.values()]
+    outlined = [_unmatched(now, rejected) for now in reported if now not in matches.values()]
     outlined += [_continued(old, now, since_baseline) for old, now in matches.items()]
     lost = []
     for old in (old for old in earlier if old not in matches):
@@ -172,7 +175,9 @@ def _is_match(old: _Earlier, now: Outlined) -> bool:
     )
 
 
-def _unmatched(now: Outlined) -> Outlined:
+def _unmatched(now: Outlined, rejected_lps_mm: np.ndarray) -> Outlined:
+    if any(distance_mm(now.mask, point) == 0 for point in rejected_lps_mm):
+        return now  # a reviewer saw it in the prior, and took it for no node
     return replace(now, lesion=maybe_new(now.lesion))
 
 

@@ -65,7 +65,7 @@ def register(earlier: Maps, current: Maps) -> Registration:
     if min(high - low) < MIN_OVERLAP_MM:
         raise Refusal(Code.PRIOR_NOT_USED, "The prior shows too little of the same anatomy.")
 
-    field = None
+    field = sitk.Image([2, 2, 2], sitk.sitkVectorFloat64)  # no displacement
     for spacing_mm, smoothing_mm, iterations in LEVELS_MM:
         grid = Grid.covering(low, high, spacing_mm)
         pair = [volume.linear(grid).to_image() for volume in (fixed, moving)]
@@ -73,11 +73,8 @@ def register(earlier: Maps, current: Maps) -> Registration:
         demons.SetNumberOfIterations(iterations)
         demons.SetMaximumRMSError(0)  # an early stop would depend on the number of threads
         demons.SetStandardDeviations(smoothing_mm / spacing_mm)
-        if field is None:
-            field = demons.Execute(*pair)
-        else:
-            start = sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)
-            field = demons.Execute(*pair, start)
+        start = sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)
+        field = demons.Execute(*pair, start)
     displacement_mm = sitk.GetArrayFromImage(field) + shift_mm
     fixed = fixed.crop(fixed.grid.box_around([low, high]))
     return Registration(grid, displacement_mm, _fit(fixed, moving, field, earlier.anatomy))

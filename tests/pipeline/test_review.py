@@ -114,6 +114,13 @@ def test_a_rejected_target_is_not_evaluable_until_it_is_outlined_again(followed)
     assert again.assessment.sum_mm == node.short_axis_mm
 
 
+def test_a_node_that_is_outlined_anew_keeps_its_history(followed):
+    node = followed.nodes[2]
+    anew = revise(followed, [Reject(3), AddNode(node.centroid_lps_mm)], phantom_visit().ct).nodes[2]
+    assert (anew.origin, anew.tracking_uid) == (Origin.REVIEWER, node.tracking_uid)
+    assert (anew.prior_short_axis_mm, anew.new) == (14, None)
+
+
 @pytest.mark.parametrize(
     ("edits", "cause"),
     [

@@ -8,7 +8,7 @@ from pipeline.anatomy.structures import FIRST_NODE
 from pipeline.findings import Novelty, Origin, Prior, Response
 from pipeline.measurement.registration import register
 from pipeline.reasons import Code
-from pipeline.review import ChooseTargets, ConfirmNew, SetStation, revise
+from pipeline.review import ChooseTargets, ConfirmNew, Reject, SetStation, revise
 from tests.pipeline.visits import (
     NEW_LABEL,
     Visit,
@@ -66,6 +66,16 @@ def test_the_third_visit_finds_the_lost_node_and_progresses_from_the_nadir(secon
         Response.PROGRESSION,
         JANUARY,
     )
+
+
+def test_what_a_reviewer_rejected_is_reported_again_but_not_called_new():
+    prior = Prior(revise(phantom_findings(), [Reject(2)]))
+    findings = analyze_labelled(phantom_visit(), prior=prior)
+    assert [(node.change_mm, node.new) for node in findings.nodes] == [
+        (0, None),
+        (None, None),
+        (0, None),
+    ]
 
 
 def test_registration_is_the_same_for_any_number_of_threads(second):
