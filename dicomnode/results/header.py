@@ -90,7 +90,7 @@ def person_name(name: str) -> str:
 def describe_source(image: Dataset) -> Source:
     def text(keyword: str) -> str | None:
         element = _copied(image, keyword)
-        return str(element.value) if element and not element.is_empty else None
+        return str(element.value).strip() if element and not element.is_empty else None
 
     number, date = text("SeriesNumber"), text("StudyDate")
     return Source(
@@ -131,6 +131,8 @@ class Envelope:
         for keyword in (*_IDENTIFIERS, *_REQUIRED, *_OPTIONAL):
             if (element := _copied(image, keyword)) and not element.is_empty:
                 shared.add(element)
+        if not any(keyword.startswith("Deidentification") for keyword in shared.dir()):
+            shared.pop("PatientIdentityRemoved", None)  # invalid without its method
         shared.SpecificCharacterSet = _character_set(image, [*texts, revision.reviewer or ""])
         for prefix in ("InstanceCreation", "Series", "Content"):
             setattr(shared, f"{prefix}Date", f"{created:%Y%m%d}")
@@ -197,7 +199,7 @@ class Envelope:
 
 def _copied(image: Dataset, keyword: str) -> DataElement | None:
     """The source's element, with old date and time forms mended; None if absent or invalid."""
-    with suppress(KeyError, ValueError):
+    with suppress(Exception):  # pydicom parses on first use, and fails in many ways
         element = deepcopy(image[keyword])
         if keyword in _IDENTIFIERS or element.VR == "SQ" or element.is_empty:
             return element

@@ -136,6 +136,8 @@ def _evaluations(lesion: Node | Mass) -> Iterator[sr.ContentItem]:
             yield coded(
                 private("runner-up", "Runner-up station"), concepts.station(lesion.runner_up)
             )
+        if lesion.largest_in_station:
+            yield coded(private("largest", "Largest in its station"), codes.SCT.Yes)
         by_size = private("recist-class", "RECIST class by size")
         yield coded(by_size, concepts.RECIST_CLASSES[lesion.recist])
     for flag in lesion.flags:

@@ -171,6 +171,8 @@ def _nodes(findings: Findings) -> Iterator[str]:
         which = "Other mediastinal" if findings.masses else "Mediastinal"
         none = "none among the given contours" if findings.from_contours else "none detected"
         yield f"{which} or hilar lymph nodes of {limit_mm:g} mm or more in short axis: {none}."
+    elif findings.min_short_axis_mm > ENLARGED_MM and not findings.from_contours:
+        yield f"Nodes under {findings.min_short_axis_mm:g} mm are not reported."
     if small:
         under = f"not enlarged (under {ENLARGED_MM:g} mm)"
         yield f"{_count(small, 'lymph node')}, {under}: {_largest(small)}."

@@ -17,7 +17,7 @@ from dicomnode.reading import Frame, Series
 from dicomnode.results import pages
 from dicomnode.results.colour_map import PAGE_BYTES, build_capture, choose_slices
 from dicomnode.results.header import Envelope, describe_source, uid
-from dicomnode.results.map_store import save_maps
+from dicomnode.results.map_store import STORE_FILE, save_maps
 from dicomnode.results.nifti import MAP_FILES, write_maps
 from dicomnode.results.objects import FIRST_REVISION, Kind, ResultObject, Revision
 from dicomnode.results.record import FINDINGS_FILE, Record, Source, plain_findings, write_record
@@ -85,7 +85,9 @@ def write_not_analysed(
     picture = pages.not_analysed(envelope.source, reason, revision.number)
     _clear(folder)
     _save_png(picture, folder / SUMMARY_FILE)
-    return _save_capture(folder, build_capture(picture, envelope, 1, comment, name="NOT ANALYSED: nodes"))
+    return _save_capture(
+        folder, build_capture(picture, envelope, 1, comment, name="NOT ANALYSED: nodes")
+    )
 
 
 def _write_dicom(
@@ -166,7 +168,7 @@ def _image_number(series: Series, lps_mm: Point) -> int:
 def _clear(folder: Path) -> None:
     """Remove our own earlier files, so that no stale one passes for part of this result."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (FINDINGS_FILE, SEG_FILE, SR_FILE, *MAP_FILES):
+    for name in (FINDINGS_FILE, STORE_FILE, SEG_FILE, SR_FILE, *MAP_FILES):
         (folder / name).unlink(missing_ok=True)
     for name in (KEY_IMAGES, COLOUR_MAP):
         if (folder / name).exists():

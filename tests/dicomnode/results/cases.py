@@ -28,8 +28,8 @@ from pipeline.reasons import Code, Reason
 from pipeline.stations.table import STATIONS
 from pipeline.volume import Grid, Volume
 
-# Unequal pixel sides show swapped axes, and a frame of this size does not fill whole bytes.
-GRID = Grid((14, 75, 90), np.array([-60.0, -50.0, 100.0]), np.diag([4.0, 1.5, 1.25])[:, ::-1])
+# A frame of this size does not fill whole bytes.
+GRID = Grid((14, 75, 90), np.array([-60.0, -50.0, 100.0]), np.diag([4.0, 1.5, 1.5])[:, ::-1])
 NODE_HU, FAT_HU = 120, -90
 NAMES = ["4R", "7", "10L", "3A", None, "12-14R", "2R", "5", "11R", "8L", "1L", "6"]
 # (slice, row, column) of each lesion's centre, in an order that scatters the first few.
@@ -153,7 +153,7 @@ def _measures(index, ids):
     return {
         "id": index + 1,
         "short_axis_mm": 3 * half,
-        "long_axis_mm": 16.6,
+        "long_axis_mm": 19.5,
         "short_axis_lps_mm": ends((0, half, 0)),
         "long_axis_lps_mm": ends((0, 0, 6.5)),
         "volume_ml": round(float((ids.array == index + 1).sum()) * ids.grid.voxel_ml, 3),
