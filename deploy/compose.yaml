@@ -37,8 +37,17 @@ services:
       MEDIASTINODE_PACS__ADDRESS: ORTHANC@orthanc:4242
       MEDIASTINODE_PACS__FETCH_PRIORS: "true"
       MEDIASTINODE_CONSOLE__HOST: 0.0.0.0
+      # Docker's forwarding from this machine's loopback stands where a proxy would.
+      MEDIASTINODE_CONSOLE__PROXIES: '["172.29.112.1"]'
     volumes:
       - data:/data
+
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: 172.29.112.0/24
+          gateway: 172.29.112.1
 
 volumes:
   orthanc:

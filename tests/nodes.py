@@ -94,7 +94,7 @@ class Bench:
     """`pass_time` does what the node's threads would. `run` and `fail` may be replaced."""
 
     def __init__(self, folder, run=cheap_run, **tables):
-        self.now = 1e9
+        self.now = 4e9  # after the real clock, which `jobs` goes by
         self.run, self.fail = run, cheap_fail
         self.jobs = []
         self.settings = node_settings(folder, **tables)

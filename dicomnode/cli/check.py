@@ -19,5 +19,5 @@ def check(
     settings = site.load(config, data_dir, send_to)
     kept = "" if settings.destinations else "; no destination, so results stay in the console"
     show(Check("configuration", True, f"{config or 'the defaults'}{kept}"))
-    if [show(result) for result in run_checks(settings)].count(False):
+    if [show(result) for result in run_checks(settings, settings.console.tls)].count(False):
         raise typer.Exit(1)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from dicomnode.service.settings import MB, AnalysisSettings, NodeSettings
+from dicomnode.service.settings import MB, AnalysisSettings, NodeSettings, ServerTls
 from pipeline.reasons import Refusal
 
 
@@ -24,16 +24,21 @@ class Check:
     detail: str
 
 
-def run_checks(settings: NodeSettings) -> Iterator[Check]:
-    for subject, test in _tests(settings):
+def run_checks(settings: NodeSettings, console_tls: ServerTls | None) -> Iterator[Check]:
+    for subject, test in _tests(settings, console_tls):
         try:
             yield Check(subject, True, test())
         except (Problem, OSError) as problem:
             yield Check(subject, False, str(problem))
 
 
-def _tests(settings: NodeSettings) -> Iterator[tuple[str, Callable[[], str]]]:
+def _tests(
+    settings: NodeSettings, console_tls: ServerTls | None
+) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "listener", partial(_check_listener, settings)
+    for subject, tls in (("DICOM TLS", settings.dicom.tls), ("console TLS", console_tls)):
+        if tls:
+            yield subject, partial(_check_tls, tls)
     if settings.rules:
         yield "rules", partial(_check_rules, settings)
     yield "models", partial(_check_models, settings.analysis)
@@ -72,15 +77,17 @@ def _check_models(analysis: AnalysisSettings) -> str:
 def _check_listener(settings: NodeSettings) -> str:
     dicom = settings.dicom
     callers = ", ".join(caller.ae_title for caller in dicom.callers) or "any on this machine"
-    if dicom.tls:
-        from dicomnode.service.tls import BadCertificate, server_context
+    return f"{dicom.ae_title}@{dicom.host}:{dicom.port}; callers: {callers}"
 
-        try:
-            server_context(dicom.tls)
-        except BadCertificate as error:
-            raise Problem(error) from None
-    security = "TLS" if dicom.tls else "no TLS"
-    return f"{dicom.ae_title}@{dicom.host}:{dicom.port}, {security}; callers: {callers}"
+
+def _check_tls(tls: ServerTls) -> str:
+    from dicomnode.service.tls import BadCertificate, server_context
+
+    try:
+        server_context(tls)
+    except BadCertificate as error:
+        raise Problem(error) from None
+    return f"{tls.certificate} and its key load"
 
 
 def _check_rules(settings: NodeSettings) -> str:

@@ -11,10 +11,9 @@ from pynetdicom.association import Association
 
 from dicomnode.service.settings import Address, ClientTls
 from dicomnode.service.tls import client_context
-from dicomnode.service.transport import MAX_PDU_BYTES, Reader
+from dicomnode.service.transport import MAX_PDU_BYTES, tune
 
 _CONNECT_SECONDS = 10
-_MAX_ANSWER_BYTES = 16 << 20
 
 # pynetdicom would otherwise format every message, names included, for a log that nobody keeps.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -57,7 +56,7 @@ def dial(
     connected = threading.Event()
 
     def on_open(event: evt.Event) -> None:
-        Reader(event.assoc, _MAX_ANSWER_BYTES, peer.timeout_seconds)
+        tune(event, peer.timeout_seconds)
         connected.set()
 
     try:

@@ -224,15 +224,25 @@ class Intake:
         is_claimed = sender.origin.is_routed and not series.origin.is_routed
         if is_new and series.has_images and series.state in FINISHED:
             self._ledger.audit(str(sender), "receive", series.id, "further images")
-        for row in self._ledger.family(series.id):
-            if is_claimed:  # it was uploaded or fetched before; now somebody wants its results
-                self._ledger.update(row.id, {"origin": sender.origin, "sender": sender.name})
-            if is_new or is_claimed:
+        family = "(id = ?1 OR parent_id = ?1)"
+        if is_claimed:  # it was uploaded or fetched before; now somebody wants its results
+            sql = f"UPDATE series SET origin = ?2, sender = ?3 WHERE {family}"
+            self._ledger.execute(sql, series.id, sender.origin, sender.name)
+        if is_new or is_claimed:
+            for row in self._ledger.select(
+                f"{family} AND +state != ?2", series.id, State.RECEIVING
+            ):
                 is_mending = row.reason and row.reason.code is Code.UNREADABLE
                 self._ledger.advance(row.id, Event.IMAGE, row.reason if is_mending else None)
-                self._ledger.update(row.id, dict.fromkeys(("sealed", "forced", "attempts"), 0))
-            if is_new or is_claimed or row.state in UNDECIDED:
-                self._ledger.update(row.id, {"last_received_at": self._ledger.now(), "due_at": 0})
+                self._ledger.update(row.id, {"forced": False, "attempts": 0, "due_at": 0})
+        self._ledger.execute(
+            "UPDATE series SET last_received_at = ?2, sealed = sealed AND NOT ?3"
+            f" WHERE {family} AND +state IN (?4, ?5)",
+            series.id,
+            self._ledger.now(),
+            is_new or is_claimed,
+            *UNDECIDED,
+        )
 
 
 def _identity(header: Header) -> str:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Self
@@ -82,6 +82,7 @@ class Series:
     enlarged_count: int | None
     mass_count: int | None
     largest_short_axis_mm: float | None
+    warnings: tuple[Code, ...]
 
     @property
     def owner_id(self) -> int:
@@ -94,9 +95,10 @@ class Series:
             "origin": Origin(row["origin"]),
             "state": State(row["state"]),
             "reason": reason_of(row),
+            "warnings": tuple(map(Code, row["warnings"].split())),
             **{flag: bool(row[flag]) for flag in ("has_images", "sealed", "forced")},
         }
-        return cls(*(values[field.name] for field in fields(cls)))
+        return cls(*map(values.__getitem__, cls.__dataclass_fields__))
 
 
 def reason_of(row: sqlite3.Row) -> Reason | None:

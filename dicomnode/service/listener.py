@@ -10,15 +10,13 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from pydicom.dataset import Dataset
 from pydicom.uid import UID, AllTransferSyntaxes
 from pynetdicom import build_context, evt
 from pynetdicom.association import Association
-from pynetdicom.pdu_primitives import A_ASSOCIATE, SOPClassCommonExtendedNegotiation
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
-from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
 from dicomnode.reading import CT_CLASSES, TRANSFER_SYNTAXES
@@ -30,8 +28,9 @@ from dicomnode.service.ledger import Ledger, Origin
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
 from dicomnode.service.settings import Caller, DicomSettings
+from dicomnode.service.storing import StoreService
 from dicomnode.service.tls import server_context
-from dicomnode.service.transport import Reader, Server
+from dicomnode.service.transport import Server, hang_up, tune
 from pipeline.reasons import Code, Refusal
 
 # PS3.4 B.2.3 and PS3.7 C
@@ -49,8 +48,7 @@ _LOSSY = {f"1.2.840.10008.1.2.4.{number}" for number in (50, 51, 81, 91, 93, 203
 
 @dataclass
 class _Visit:
-    reader: Reader
-    sender: Sender | None = None  # known once it is admitted
+    sender: Sender
     series_id: int | None = None  # of the latest instance
     tally: Counter[str] = field(default_factory=Counter)
 
@@ -73,10 +71,8 @@ class Listener:
             (settings.host, settings.port),
             ssl_context=server_context(settings.tls) if settings.tls else None,
             evt_handlers=[
-                (evt.EVT_CONN_OPEN, self._on_open),
+                (evt.EVT_CONN_OPEN, tune, [settings.idle_seconds]),
                 (evt.EVT_REQUESTED, self._on_request),
-                (evt.EVT_SOP_COMMON, _private_classes_are_storage),
-                (evt.EVT_C_STORE, self._on_store),
                 (evt.EVT_N_EVENT_REPORT, take_report, [ledger]),
                 (evt.EVT_CONN_CLOSE, self._on_close),
             ],
@@ -103,19 +99,8 @@ class Listener:
             if association.is_established:
                 association.join(max(0, deadline - time.monotonic()))
         for association in self._entity.active_associations:
-            with self._lock:
-                visit = self._visits.get(association)
-            if visit:
-                visit.reader.hang_up()
+            hang_up(association)
             association.join(grace_s)
-
-    def _on_open(self, event: evt.Event) -> None:
-        reader = Reader(event.assoc, MAX_INSTANCE_BYTES, self._settings.idle_seconds)
-        with self._lock:
-            ended = [link for link in self._visits if link.ident and not link.is_alive()]
-            for link in ended:  # pynetdicom does not announce every kind of end
-                del self._visits[link]
-            self._visits[event.assoc] = _Visit(reader)
 
     def _on_request(self, event: evt.Event) -> None:
         association = event.assoc
@@ -146,40 +131,35 @@ class Listener:
         if callers and not any(_is_caller(caller, sender) for caller in callers):
             return _UNKNOWN_CALLER
         with self._lock:
-            admitted = sum(
-                1 for link, visit in self._visits.items() if visit.sender and link.is_alive()
-            )
-            if admitted >= self._settings.max_associations:
+            # pynetdicom does not announce every kind of end.
+            self._visits = {link: visit for link, visit in self._visits.items() if link.is_alive()}
+            if len(self._visits) >= self._settings.max_associations:
                 return _CONGESTED
-            self._visits[association].sender = sender
+            visit = self._visits[association] = _Visit(sender)
+        StoreService(association, partial(self._store, visit), MAX_INSTANCE_BYTES)
         return None
 
-    def _on_store(self, event: evt.Event) -> Dataset:
-        visit = self._visits[event.assoc]
-        assert visit.sender
+    def _store(self, visit: _Visit, data: bytes | None) -> tuple[int, str]:
         try:
-            if visit.reader.overflowed:
+            if data is None:
                 self._metrics.instances.labels("refused").inc()
                 raise Refusal(Code.TOO_LARGE, f"An instance may have {MAX_INSTANCE_BYTES} bytes.")
-            receipt = self._intake.receive(event.encoded_dataset(), visit.sender)
+            receipt = self._intake.receive(data, visit.sender)
         except Refusal as refusal:
-            return self._refuse(visit, CANNOT_UNDERSTAND, refusal.reason.code, str(refusal))
+            status, cause, comment = CANNOT_UNDERSTAND, str(refusal.reason.code), str(refusal)
         except OutOfSpace as error:
-            return self._refuse(visit, OUT_OF_RESOURCES, "out_of_space", str(error))
+            status, cause, comment = OUT_OF_RESOURCES, "out_of_space", str(error)
         except Exception as error:
             log_fault("store_failed", error, caller=str(visit.sender))
-            return self._refuse(visit, PROCESSING_FAILURE, "fault", "a fault of the node")
-        visit.series_id = receipt.series_id
-        visit.tally[receipt.outcome] += 1
-        return _status(SUCCESS)
-
-    def _refuse(self, visit: _Visit, status: int, cause: str, comment: str) -> Dataset:
+            status, cause, comment = PROCESSING_FAILURE, "fault", "a fault of the node"
+        else:
+            visit.series_id = receipt.series_id
+            visit.tally[receipt.outcome] += 1
+            return SUCCESS, ""
         if not visit.tally[cause]:
             log("instance_refused", logging.WARNING, caller=str(visit.sender), cause=cause)
         visit.tally[cause] += 1
-        response = _status(status)
-        response.ErrorComment = comment.encode("ascii", "replace").decode().replace("\\", "/")[:64]
-        return response
+        return status, comment
 
     def _on_close(self, event: evt.Event) -> None:
         with self._lock:
@@ -187,7 +167,7 @@ class Listener:
         if event.assoc.requestor.primitive is None:
             event.assoc.dul.to_user_queue.put(None)  # or its thread waits on for a request
         # With an association for each image, the series' own entry says enough.
-        elif visit and visit.sender and (visit.tally.total() > 1 or visit.tally.keys() - Fate):
+        elif visit and (visit.tally.total() > 1 or visit.tally.keys() - Fate):
             counts = ", ".join(f"{count} {what}" for what, count in sorted(visit.tally.items()))
             log("association_ended", logging.DEBUG, caller=str(visit.sender), instances=counts)
             self._audit(visit.sender, "store", counts, visit.series_id)
@@ -195,12 +175,6 @@ class Listener:
     def _audit(self, sender: Sender, action: str, detail: str, series: int | None = None) -> None:
         with suppress(sqlite3.OperationalError):  # a full disk, which the intake reports
             self._ledger.audit(str(sender), action, series, detail)
-
-
-def _status(code: int) -> Dataset:
-    response = Dataset()
-    response.Status = code
-    return response
 
 
 def _is_caller(caller: Caller, sender: Sender) -> bool:
@@ -242,15 +216,3 @@ def _contexts_for(proposed: list[PresentationContext]) -> list[PresentationConte
 def _is_unlisted(sop_class: UID) -> bool:
     """A vendor's own class, or one newer than pydicom: in a study, that is something to store."""
     return not sop_class.keyword
-
-
-def _private_classes_are_storage(event: evt.Event) -> dict[UID, SOPClassCommonExtendedNegotiation]:
-    """Tell pynetdicom which service answers for a class that it does not know (PS3.7 D.3.3.6)."""
-    items = {}
-    for context in event.assoc.acceptor.supported_contexts:
-        if context.abstract_syntax not in {None, Verification, StorageCommitmentPushModel}:
-            item = SOPClassCommonExtendedNegotiation()
-            item.sop_class_uid = context.abstract_syntax
-            item.service_class_uid = UID(StorageServiceClass.uid)
-            items[UID(str(context.abstract_syntax))] = item
-    return items

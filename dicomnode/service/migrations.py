@@ -45,7 +45,8 @@ MIGRATIONS = (
         node_count INTEGER,
         enlarged_count INTEGER,
         mass_count INTEGER,
-        largest_short_axis_mm REAL
+        largest_short_axis_mm REAL,
+        warnings TEXT NOT NULL DEFAULT ''      -- the latest revision's codes, between spaces
     );
     CREATE UNIQUE INDEX series_by_identity ON series (identity) WHERE parent_id IS NULL;
     CREATE INDEX series_by_parent ON series (parent_id) WHERE parent_id IS NOT NULL;

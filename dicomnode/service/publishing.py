@@ -120,6 +120,7 @@ class Publisher:
             name: getattr(outcome, name) if is_analysed else None
             for name in ("node_count", "enlarged_count", "mass_count", "largest_short_axis_mm")
         }
+        summary["warnings"] = " ".join(dict.fromkeys(each.code for each in outcome.warnings))
         ledger.update(
             series.id, {"revision": draft.revision, "reviewer": draft.reviewer, **summary}
         )

@@ -26,6 +26,8 @@ _AT_REST = f"""owner.parent_id IS NULL AND NOT EXISTS (
             SELECT 1 FROM deliveries
             WHERE series_id = member.id AND +state IN {tuple(map(str, outbox.AWAITED))})))"""
 _HAS_INSTANCES = "EXISTS (SELECT 1 FROM instances WHERE series_id = owner.id)"
+_IS_REVIEWED = """EXISTS (SELECT 1 FROM series
+    WHERE (id = owner.id OR parent_id = owner.id) AND reviewer IS NOT NULL)"""
 _HAS_OBJECTS = """owner.id IN (SELECT coalesce(parent_id, id)
     FROM revisions JOIN series ON id = series_id WHERE has_objects)"""
 
@@ -40,11 +42,12 @@ class Retention:
     def tick(self) -> None:
         storage = self._settings.storage
         self._expire_stranded()
-        longest_days = max(storage.images_days, storage.results_days, storage.priors_days)
+        record_days = max(storage.results_days, storage.priors_days)
         for days, holds, delete in (
-            (storage.images_days, _HAS_INSTANCES, self._delete_images),
+            (storage.images_days, f"{_HAS_INSTANCES} AND NOT {_IS_REVIEWED}", self._delete_images),
+            (max(storage.images_days, storage.reviewed_days), _HAS_INSTANCES, self._delete_images),
             (storage.results_days, _HAS_OBJECTS, self._delete_objects),
-            (longest_days, "1", self._delete_record),
+            (record_days, f"NOT {_HAS_INSTANCES}", self._delete_record),
         ):
             before = self._ledger.now() - days * DAY_S
             sql = (
@@ -96,10 +99,9 @@ class Retention:
     def _delete_record(self, owner_id: int) -> list[Path]:
         family = self._ledger.family(owner_id)
         folders = [each.folder for series in family for each in revisions(self._ledger, series.id)]
-        images = self._delete_images(owner_id)
         self._ledger.execute("DELETE FROM series WHERE id = ?", owner_id)
         self._ledger.audit(NODE, "delete", owner_id, "findings and worklist entry")
-        return images + folders
+        return folders
 
     def _expire_stranded(self) -> None:
         """No courier tries what is owed to a destination that has left the configuration."""

@@ -207,6 +207,7 @@ class DeliverySettings(Section):
 class StorageSettings(Section):
     min_free_mb: Amount = 512
     images_days: Amount = 7
+    reviewed_days: Amount = 90
     results_days: Amount = 30
     priors_days: Amount = 730
     audit_days: Amount = 2190

@@ -9,11 +9,10 @@ from pynetdicom.sop_class import Verification
 
 from dicomnode.service.dialing import new_entity
 from dicomnode.service.settings import Address
-from dicomnode.service.transport import Reader
+from dicomnode.service.transport import tune
 
 AE_TITLE = "STAND-IN"
 _TIMEOUT_S = 60
-_MAX_OBJECT_BYTES = 1 << 30
 
 
 class StandInPacs:
@@ -24,7 +23,7 @@ class StandInPacs:
         self.entity.supported_contexts = AllStoragePresentationContexts
         self.entity.add_supported_context(Verification)
         self.handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_CONN_OPEN, lambda event: Reader(event.assoc, _MAX_OBJECT_BYTES, _TIMEOUT_S)),
+            (evt.EVT_CONN_OPEN, tune, [_TIMEOUT_S]),
             (evt.EVT_C_STORE, self.store),
         ]
         self._port = port

@@ -1,61 +1,70 @@
 """Sockets under pynetdicom, which by itself waits and buffers without limit."""
 
 import logging
+import select
 import socket
 import ssl
 import sys
 import threading
+import time
 from contextlib import suppress
-from io import BytesIO
 from typing import Any
 
 from pynetdicom import evt
 from pynetdicom.association import Association
-from pynetdicom.transport import ThreadedAssociationServer
+from pynetdicom.transport import AssociationSocket, ThreadedAssociationServer
 
 from dicomnode.service.logs import log, log_fault
 
 MAX_PDU_BYTES = 1 << 20  # offered to peers: a CT slice fits in one
 _ASSOCIATE_REQUEST = b"\x01"  # PS3.8 9.3.2: the first byte of any DICOM connection
 _GREETING_SECONDS = 10
+_POLL_S = 0.001  # for something to send; pynetdicom's own interval
 _MAX_SILENT_CONNECTIONS = 128
 _PDU_TOLERANCE = 16  # some senders ignore the size that they were offered
 
 
-class Reader:
-    """Stands in for the association's `recv`: bounded, and in large reads rather than 4 kB."""
+class _Connection(AssociationSocket):
+    """Bounded reads, in large pieces rather than 4 kB, that wait on the socket, not on a clock."""
 
-    def __init__(self, association: Association, max_message_bytes: int, timeout_s: float) -> None:
-        transport: Any = association.dul.socket
-        self._association = association
-        self._socket: socket.socket = transport.socket
-        self._limit = max_message_bytes
-        self._pending = 0
-        self.overflowed = False  # the latest message was too long, and most of it was discarded
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.settimeout(timeout_s)
-        transport.recv = self._read
-        association.bind(evt.EVT_DIMSE_RECV, self._on_message)
+    @property
+    def ready(self) -> bool:
+        if super().ready:
+            return True
+        if not self.event_queue.empty():
+            return False
+        try:
+            return bool(select.select([self.socket], [], [], _POLL_S)[0])
+        except (OSError, TypeError, ValueError):  # it is closed
+            time.sleep(_POLL_S)
+            return False
 
-    def hang_up(self) -> None:
-        _hang_up(self._socket)
-
-    def _read(self, count: int) -> bytearray:
-        self._pending += count
-        if count > _PDU_TOLERANCE * MAX_PDU_BYTES or self._pending > 4 * self._limit:
-            raise OSError("the peer sent more than was agreed")
-        if self._pending > self._limit and (message := self._association.dimse.message):
-            message.data_set = BytesIO()  # read on, so that the sender hears why it is refused
-        data = bytearray(count)
+    def recv(self, nr_bytes: int) -> bytearray:
+        if nr_bytes > _PDU_TOLERANCE * MAX_PDU_BYTES:
+            raise OSError("the peer's PDU is far longer than was agreed")
+        assert self.socket
+        data = bytearray(nr_bytes)
         rest = memoryview(data)
         while rest:
-            if not (received := self._socket.recv_into(rest)):
-                return data[: count - len(rest)]
+            if not (received := self.socket.recv_into(rest)):
+                return data[: nr_bytes - len(rest)]
             rest = rest[received:]
         return data
 
-    def _on_message(self, _: evt.Event) -> None:
-        self.overflowed, self._pending = self._pending > self._limit, 0
+
+def tune(event: evt.Event, timeout_s: float) -> None:
+    """A handler for EVT_CONN_OPEN. pynetdicom leaves a connected socket without a time limit."""
+    connection = event.assoc.dul.socket
+    assert connection and connection.socket
+    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.socket.settimeout(timeout_s)
+    connection.__class__ = _Connection
+    event.assoc.dul._run_loop_delay = 0
+
+
+def hang_up(association: Association) -> None:
+    if association.dul.socket and (connection := association.dul.socket.socket):
+        _hang_up(connection)
 
 
 class Server(ThreadedAssociationServer):

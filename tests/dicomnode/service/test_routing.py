@@ -109,6 +109,15 @@ def test_a_review_is_sent_in_place_of_the_held_results(holding, review, pacs):
     ]
 
 
+def test_reviewed_images_are_kept_longer(holding, review):
+    review(series := holding.analyse(ct()), based_on=1)
+    holding.pass_time()
+    for days, has_images in ((89, True), (2, False)):
+        holding.now += days * 86400
+        holding.node.retention.tick()
+        assert holding[series].has_images is has_images
+
+
 def test_a_review_of_results_that_were_replaced_meanwhile_is_refused(holding, review):
     series = holding.analyse(ct())
     review(series, based_on=1)
