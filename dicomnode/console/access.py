@@ -5,7 +5,7 @@ import shutil
 import threading
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,7 @@ from fastapi import Depends, HTTPException, Request
 
 from dicomnode.console import viewing
 from dicomnode.console.accounts import Account, Accounts, Role, folded
-from dicomnode.console.guard import SAFE_METHODS
+from dicomnode.console.guard import SAFE_METHODS, is_form
 from dicomnode.console.sessions import ATTEMPT_WINDOW_S, Attempts, Guesser, Session, Sessions
 from dicomnode.console.settings import ConsoleSettings
 from dicomnode.console.side_process import SideProcess
@@ -62,15 +62,6 @@ class Console:
         self._admit({("key", address): MAX_FOR_NAME_AT_ADDRESS})
         self.ledger.audit(_NOBODY, "sign_in_refused", detail=address)
         raise HTTPException(401, "That token is not valid.")
-
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        folder = self.node.folder.new_work_folder()
-        folder.mkdir(0o700)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     def rest(self) -> None:
         self.viewer.stop_if_idle()
@@ -125,8 +116,7 @@ def key_holder(request: Request) -> Account:
 
 
 async def _csrf_given(request: Request) -> str:
-    is_form = request.headers.get("content-type", "").startswith("application/x-www-form")
-    if is_form and "content-length" in request.headers and request.url.path != "/upload":
+    if is_form(request):
         return str((await request.form()).get("csrf", ""))
     return request.headers.get("x-csrf-token", "")
 
@@ -167,3 +157,15 @@ def _admin(visit: Visitor) -> Visit:
 
 Person = Annotated[Visit, Depends(_person)]
 Admin = Annotated[Visit, Depends(_admin)]
+
+
+def _scratch(request: Request) -> Iterator[Path]:
+    folder = console_of(request).node.folder.new_work_folder()
+    folder.mkdir(0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+Scratch = Annotated[Path, Depends(_scratch)]  # lasts until the answer has been sent

@@ -16,7 +16,17 @@ from dicomnode.console.accounts import BadAccount
 from dicomnode.console.display import sentence
 from dicomnode.console.guard import Guard
 from dicomnode.console.pages import go_to, page
-from dicomnode.console.routes import login, status
+from dicomnode.console.routes import (
+    case,
+    downloads,
+    login,
+    review,
+    status,
+    stow,
+    upload,
+    users,
+    worklist,
+)
 from dicomnode.executors import WorkerLost
 from dicomnode.service.intake import OutOfSpace
 from dicomnode.service.ledger import NoSuchSeries
@@ -36,7 +46,7 @@ _STATUSES: dict[type[Exception], int] = {  # of errors whose message is fit to s
 def make_app(console: Console) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.console = console
-    for routes in (login, status):
+    for routes in (login, status, worklist, case, review, downloads, upload, stow, users):
         app.include_router(routes.router)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     known = (HTTPException, RequestValidationError, ClientDisconnect, Refusal, *_STATUSES)

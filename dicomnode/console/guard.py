@@ -74,7 +74,7 @@ class Guard:
     def _limited(self, request: Request, receive: Receive) -> Receive:
         limit, received = MAX_FORM_BYTES, 0
         refusal = HTTPException(413, f"A request may have {limit // 1024} kB.")
-        if request.scope["path"].startswith(_TAKING_FILES):
+        if request.scope["path"].startswith(_TAKING_FILES) and not is_form(request):
             limit = int(self._settings.max_upload_mb * MB)
             refusal.detail = f"An upload may have {limit / MB:g} MB (console.max_upload_mb)."
         if int(request.headers.get("content-length", 0)) > limit:
@@ -89,6 +89,11 @@ class Guard:
             return message
 
         return receive_within_limit
+
+
+def is_form(request: Request) -> bool:
+    """Such a body is read into memory before anyone is known."""
+    return request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded")
 
 
 def _require_our_page(request: Request) -> None:

@@ -1,8 +1,6 @@
 """How the node is doing: for monitors without a login, and for people with one."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -13,7 +11,7 @@ from dicomnode.service.worklist import audit_trail
 
 router = APIRouter()
 
-MAX_AUDIT_ROWS = 2000
+_AUDIT_ROWS = 300
 
 
 @router.api_route("/healthz", methods=["GET", "HEAD"])
@@ -39,7 +37,6 @@ def node_page(visit: Visitor) -> Response:
     )
     values = {
         "settings": node.settings,
-        "port": getattr(node, "port", node.settings.dicom.port),
         "free_bytes": node.folder.free_bytes(),
         "pending": {row["destination"]: row for row in rows},
     }
@@ -47,9 +44,5 @@ def node_page(visit: Visitor) -> Response:
 
 
 @router.get("/audit")
-def audit_page(
-    visit: Admin, rows: Annotated[int, Query(ge=1, le=MAX_AUDIT_ROWS)] = 200
-) -> Response:
-    entries = audit_trail(visit.console.ledger, limit=rows)
-    has_more = len(entries) == rows < MAX_AUDIT_ROWS
-    return page("audit", visit, {"entries": entries, "more": has_more and MAX_AUDIT_ROWS})
+def audit_page(visit: Admin) -> Response:
+    return page("audit", visit, {"entries": audit_trail(visit.console.ledger, limit=_AUDIT_ROWS)})
