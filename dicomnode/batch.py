@@ -20,7 +20,6 @@ from dicomnode.reading import (
     Stack,
     choose,
     find_stacks,
-    read_dataset,
     why_unusable,
 )
 from dicomnode.reading.contour_objects import References
@@ -75,10 +74,8 @@ def run_all(jobs: Iterable[Job], executor: Executor) -> Iterator[Done]:
     futures = {executor.submit(_resume, job): job for job in jobs}
     for future in as_completed(futures):
         job = futures.pop(future)
-        try:
-            yield Done(job, *future.result())
-        except WorkerLost as lost:
-            yield Done(job, fail_job(job, Reason(Code.ANALYSIS_FAILED, str(lost))))
+        error = future.exception()
+        yield Done(job, *(_lost(job, error) if error else future.result()))
 
 
 def write_tables(out: Path, done: Sequence[Done], skipped: Sequence[Skipped]) -> None:
@@ -108,7 +105,7 @@ def _contoured(contours: Path, sources: list[Stack | Path], inputs: Inputs) -> l
     """The one series that the contours were drawn on, even if it is not the best of its scan."""
     stacks = [stack for stack in find_stacks(inputs.instances) if not why_unusable(stack)]
     if stacks and not volume_stem(contours):
-        references = References.of(read_dataset(contours))
+        references = References.read(contours)
         drawn_on = [stack for stack in stacks if not references.mismatch(stack)]
         if not drawn_on:
             raise Refusal(Code.BAD_CONTOURS, str(references.mismatch(stacks[0])))
@@ -140,13 +137,32 @@ def _distinct(names: Iterable[str]) -> Iterator[str]:
 
 
 def _resume(job: Job) -> tuple[Outcome, bool]:
+    """The outcome, and whether it is an earlier run's."""
     fingerprint = _fingerprint(job)
+    if earlier := _earlier(job, fingerprint):
+        return earlier, True
+    return _run_and_stamp(job, fingerprint).outcome, False
+
+
+def _earlier(job: Job, fingerprint: str | None) -> Outcome | None:
     with suppress(OSError, Refusal):
         if fingerprint and (job.out / _STAMP_FILE).read_bytes() == _stamp(job, fingerprint):
             outcome = Outcome.of(results.read_record(job.out), job.out)
             if all(path.exists() for paths in outcome.files.values() for path in paths):
-                return outcome, True
-    return _run_and_stamp(job, fingerprint).outcome, False
+                return outcome
+    return None
+
+
+def _lost(job: Job, error: BaseException) -> tuple[Outcome, bool]:
+    """A cluster that goes down must not cost the results of earlier runs."""
+    if earlier := _earlier(job, _fingerprint(job)):
+        return earlier, True
+    message = (
+        str(error)
+        if isinstance(error, WorkerLost)
+        else f"A worker could not run the job: {error!r}"
+    )
+    return fail_job(job, Reason(Code.ANALYSIS_FAILED, message)), False
 
 
 def _run_and_stamp(

@@ -102,6 +102,7 @@ class _Cluster:
 
     def run(self, call: bytes) -> object:
         from distributed import KilledWorker
+        from distributed.client import ClosedClientError
 
         try:
             with self._lock:
@@ -113,7 +114,7 @@ class _Cluster:
             return future.result()
         except KilledWorker:
             raise WorkerLost("Several cluster workers died while they ran this job.") from None
-        except (CancelledError, ConnectionError):
+        except (CancelledError, ClosedClientError, ConnectionError):
             raise WorkerLost("The connection to the cluster was lost.") from None
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """`mediastinode analyze`: files in, a folder of results for each series out."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -74,6 +75,8 @@ def analyze(
 
     Exits 0 if a series was analysed and none failed, 3 if the input was refused, 1 on a fault.
     """
+    if not math.isfinite(min_short_axis + (min_confidence or 0)):
+        raise typer.BadParameter("--min-short-axis and --min-confidence must be finite numbers")
     from dicomnode.cli.analysis_run import run
     from dicomnode.job import Job
 

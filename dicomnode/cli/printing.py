@@ -32,7 +32,8 @@ def print_findings(console: Console, record: Record) -> None:
     if lesions.rows:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for name in shown.values():
-            table.add_column(name, justify="left" if name in _TEXT_COLUMNS else "right")
+            heading = "\n".join(name.rsplit(" ", 1))
+            table.add_column(heading, justify="left" if name in _TEXT_COLUMNS else "right")
         for row in lesions.rows:
             table.add_row(*(Text(row.cells[index]) for index in shown))
         console.print(table)

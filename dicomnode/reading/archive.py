@@ -146,7 +146,7 @@ def _labels(path: Path, header: Header) -> Labels | None:
 
 
 def _referenced(path: Path, scans: dict[str, Scan]) -> str:
-    references = References.of(read_dataset(path))
+    references = References.read(path)
     if references.series_uids:
         return _only(path, [uid for uid in references.series_uids if uid in scans])
     frames = references.frame_of_reference_uids
@@ -216,7 +216,7 @@ def _series(pair: Pair) -> Series:
     stacks = list(choice.stacks)
     for labels in pair.labels:
         if not volume_stem(labels.path):
-            references = References.of(read_dataset(labels.path))
+            references = References.read(labels.path)
             stacks = [stack for stack in stacks if not references.mismatch(stack)] or stacks
     return load_series(max(stacks, key=lambda stack: stack.length_mm))
 

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from pydicom import Dataset, uid
 
-from dicomnode.reading.files import refusing
+from dicomnode.reading.files import read_dataset, refusing
 from dicomnode.reading.stack import Stack
 from pipeline.reasons import Code, Refusal
 
@@ -29,6 +30,13 @@ class References:
     series_uids: frozenset[str]
     image_uids: frozenset[str]
     frame_of_reference_uids: frozenset[str]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.of(read_dataset(path))
+        except Refusal as refusal:
+            raise Refusal(Code.BAD_CONTOURS, refusal.reason.message) from None
 
     @classmethod
     def of(cls, contours: Dataset) -> Self:

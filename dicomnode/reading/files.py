@@ -10,7 +10,12 @@ from typing import BinaryIO
 
 from pydicom import Dataset, config, dcmread, filereader, uid
 
-from dicomnode.reading.limits import GIB, MAX_INSTANCE_BYTES
+from dicomnode.reading.limits import (
+    DEFLATE_RATIO_FROM_BYTES,
+    GIB,
+    MAX_EXPANSION,
+    MAX_INSTANCE_BYTES,
+)
 from pipeline.reasons import Code, Refusal
 
 # pydicom's complaints about odd values quote them, and would put patient data in the log.
@@ -19,7 +24,7 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 _PREAMBLE_BYTES = 128
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00")  # old archives store datasets without a preamble
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**14
 
 
 def is_dicom(path: Path) -> bool:
@@ -31,7 +36,7 @@ def is_dicom(path: Path) -> bool:
 def read_dataset(source: Path | bytes, *, pixels: bool = False) -> Dataset:
     """Values are parsed when first used, so their use needs `refusing` too."""
     with (
-        refusing(Code.UNREADABLE, "The DICOM file is damaged"),
+        refusing(Code.UNREADABLE, "The DICOM file cannot be read"),
         source.open("rb") if isinstance(source, Path) else BytesIO(source) as file,
     ):
         _check_size(file)
@@ -59,13 +64,21 @@ def refusing(code: Code, message: str) -> Iterator[None]:
 
 
 def _check_size(file: BinaryIO) -> None:
+    """pydicom inflates a deflated file whole, even for its header, so measure that first."""
     size = file.seek(0, SEEK_END)
+    if size > MAX_INSTANCE_BYTES:
+        raise Refusal(Code.TOO_LARGE, f"An instance is over {MAX_INSTANCE_BYTES / GIB:g} GiB.")
     file.seek(0)
     filereader.read_preamble(file, force=True)
     meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        size, inflater = 0, zlib.decompressobj(-zlib.MAX_WBITS)
-        while size <= MAX_INSTANCE_BYTES and not inflater.eof and (part := file.read(_CHUNK_BYTES)):
-            size += len(inflater.decompress(part))
-    if size > MAX_INSTANCE_BYTES:
-        raise Refusal(Code.TOO_LARGE, f"An instance is over {MAX_INSTANCE_BYTES / GIB:g} GiB.")
+    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return
+    room = min(MAX_INSTANCE_BYTES, max(DEFLATE_RATIO_FROM_BYTES, MAX_EXPANSION * size))
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    while not inflater.eof and (part := file.read(_CHUNK_BYTES)):
+        if (room := room - len(inflater.decompress(part))) < 0:
+            raise Refusal(
+                Code.TOO_LARGE,
+                f"A deflated instance grows over {MAX_EXPANSION} times, "
+                f"or past {MAX_INSTANCE_BYTES / GIB:g} GiB.",
+            )

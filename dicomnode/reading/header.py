@@ -5,11 +5,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from pydicom import Dataset, uid
+from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
 from dicomnode.reading.files import read_dataset, refusing
 from dicomnode.reading.limits import MAX_SLICES
@@ -21,6 +24,7 @@ MULTI_FRAME_CLASSES = frozenset(
 CT_CLASSES = MULTI_FRAME_CLASSES | {uid.CTImageStorage}
 
 _FORMAT = 1  # of the JSON; fields added later need defaults
+_MAX_VALUE_BYTES, _MAX_VALUES = 256, 16
 _OWN_NAME = "mediastinode"
 _UID = re.compile(r"[0-9][0-9.]{0,63}")  # laxer than PS3.5 9.1, as senders are; safe as a file name
 _TIME = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
@@ -166,9 +170,15 @@ class _Values:
 
     def texts(self, keyword: str) -> tuple[str, ...]:
         for dataset in self._datasets:
-            if keyword in dataset and (value := dataset[keyword].value) not in (None, "", []):
-                parts = value if isinstance(value, MultiValue | list) else [value]
-                return tuple(str(part).strip() for part in parts)
+            element = dataset.get_item(_tag(keyword))
+            if isinstance(element, RawDataElement) and element.length <= _MAX_VALUE_BYTES:
+                charset = dataset.original_character_set
+                encodings = (charset,) if isinstance(charset, str) else tuple(charset)
+                texts = _converted(element._replace(value_tell=0), encodings)
+            else:
+                texts = () if element is None else _texts(dataset[element.tag])
+            if texts:
+                return texts
         return ()
 
     def text(self, keyword: str) -> str:
@@ -199,6 +209,23 @@ class _Values:
         if not math.isfinite(value):
             raise Refusal(Code.UNREADABLE, f"{keyword} is not a number.")
         return value
+
+
+_tag = cache(Tag)
+
+
+@lru_cache(maxsize=4096)
+def _converted(element: RawDataElement, encodings: tuple[str, ...]) -> tuple[str, ...]:
+    """Most values are the same bytes in every image, and converting them is most of the work."""
+    return _texts(convert_raw_data_element(element, encoding=list(encodings)))
+
+
+def _texts(element: DataElement) -> tuple[str, ...]:
+    """Cut to a length that no valid value reaches, since headers are kept in the ledger."""
+    if element.is_empty:
+        return ()
+    parts = element.value if isinstance(element.value, MultiValue | list) else [element.value]
+    return tuple(str(part).strip()[:_MAX_VALUE_BYTES] for part in parts[:_MAX_VALUES])
 
 
 def _plane(values: _Values) -> Plane:

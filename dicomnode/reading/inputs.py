@@ -75,14 +75,17 @@ def walk(path: Path, *, leave_out: Path | None = None) -> Iterator[Path]:
     if path.is_file():
         yield path
     seen = {leave_out.resolve()} - {path.resolve()} if leave_out else set()
-    for parent, folders, names in os.walk(path, followlinks=True):
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(path, onerror=errors.append, followlinks=True):
         if (real := Path(parent).resolve()) in seen:
             folders.clear()
             continue
         seen.add(real)
         folders.sort()
         files = (Path(parent, name) for name in sorted(names) if not name.startswith("._"))
-        yield from filter(Path.is_file, files)
+        yield from filter(os.path.isfile, files)
+    # A folder that we may not list then fails to open, and is reported instead of passed over.
+    yield from (Path(error.filename) for error in errors if isinstance(error, PermissionError))
 
 
 def _extend(inputs: Inputs, more: Inputs) -> None:
@@ -96,12 +99,12 @@ def _expand(path: Path, scratch: Path) -> Path:
     with refusing(Code.UNREADABLE, "The zip cannot be expanded"), ZipFile(path) as archive:
         members = archive.infolist()
         size = sum(member.file_size for member in members)
-        allowed = max(limits.ZIP_RATIO_FROM_BYTES, limits.MAX_ZIP_RATIO * path.stat().st_size)
+        allowed = max(limits.ZIP_RATIO_FROM_BYTES, limits.MAX_EXPANSION * path.stat().st_size)
         if len(members) > limits.MAX_ZIP_MEMBERS or size > min(allowed, limits.MAX_ZIP_BYTES):
             raise Refusal(
                 Code.TOO_LARGE,
                 f"The zip expands to {size / limits.GIB:.1f} GiB in {len(members):,} files; the "
-                f"limits are {limits.MAX_ZIP_BYTES // limits.GIB} GiB, {limits.MAX_ZIP_RATIO} "
+                f"limits are {limits.MAX_ZIP_BYTES // limits.GIB} GiB, {limits.MAX_EXPANSION} "
                 f"times its own size and {limits.MAX_ZIP_MEMBERS:,} files.",
             )
         if any(member.flag_bits & 1 for member in members):

@@ -9,6 +9,7 @@ MAX_VOXELS = 1_500_000_000  # 3 GB decoded: 5,700 slices of 512 x 512, or 1,400 
 
 MAX_ZIP_MEMBERS = 200_000
 MAX_ZIP_BYTES = 50 * GIB
-# CT shrinks 2 to 4 times. Small archives are exempt, since masks and phantoms shrink far more.
-MAX_ZIP_RATIO = 100
+# CT shrinks 2 to 4 times. Small files are exempt, since masks and phantoms shrink far more.
+MAX_EXPANSION = 100
+DEFLATE_RATIO_FROM_BYTES = GIB // 4
 ZIP_RATIO_FROM_BYTES = GIB

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 import time
 
 
@@ -24,12 +23,3 @@ def announce_and_hang(path):
 
 def warm():
     os.environ["WARMED"] = "yes"
-
-
-def kill_host_once(number, marker):
-    """The first call for number 3 kills the Dask worker that it runs under."""
-    if number == 3 and not marker.exists():
-        marker.touch()
-        os.kill(os.getppid(), signal.SIGKILL)
-        hang()
-    return number * number

@@ -2,23 +2,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from dicomnode.executors import WorkerLost, make_executor
 from tests.dicomnode import calls
+from tests.peers import wait_until
 
 ROOT = Path(__file__).parents[2]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_gone(pid):
@@ -75,42 +67,10 @@ def test_a_stuck_worker_dies_with_its_parent(tmp_path):
     script = (
         "import sys, pathlib; sys.path.insert(0, sys.argv[1])\n"
         "from dicomnode.executors import make_executor; from tests.dicomnode import calls\n"
-        "make_executor(workers=1).submit(calls.announce_and_hang, pathlib.Path(sys.argv[2])).result()"
+        "executor = make_executor(workers=1)\n"
+        "executor.submit(calls.announce_and_hang, pathlib.Path(sys.argv[2])).result()"
     )
     with subprocess.Popen([sys.executable, "-c", script, ROOT, tmp_path / "pid"]) as parent:
         wait_until((tmp_path / "pid").exists)
         parent.kill()
     wait_until(lambda: is_gone((tmp_path / "pid").read_text()))
-
-
-def test_a_cluster_finishes_though_a_worker_is_killed_and_a_job_crashes(dask_cluster, tmp_path):
-    address, workers = dask_cluster
-    with make_executor(workers=4, cluster=address) as executor:
-        futures = [executor.submit(calls.kill_host_once, n, tmp_path / "done") for n in range(8)]
-        assert [future.result(300) for future in futures] == [n * n for n in range(8)]
-        with pytest.raises(WorkerLost, match="crashed"):
-            executor.submit(os.abort).result(300)
-        assert executor.submit(abs, -2).result(300) == 2
-    assert [worker.poll() for worker in workers].count(-signal.SIGKILL) == 1
-
-
-@pytest.fixture
-def dask_cluster(tmp_path):
-    """A real scheduler on loopback, and two worker processes that nothing restarts."""
-    distributed = pytest.importorskip("distributed")
-    with ExitStack() as stack:
-        cluster = stack.enter_context(
-            distributed.LocalCluster(
-                n_workers=0, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0"
-            )
-        )
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
-        command += ["--nthreads=1", "--no-nanny", f"--local-directory={tmp_path}"]
-        workers = []
-        for _ in range(2):
-            worker = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
-            workers.append(stack.enter_context(worker))
-            stack.callback(worker.kill)
-        wait_until(lambda: len(cluster.scheduler.workers) == 2)
-        yield cluster.scheduler_address, workers

@@ -76,7 +76,7 @@ def test_a_deflated_instance_is_measured_before_it_is_inflated(monkeypatch):
     image = series(PixelData=bytes(2_000_000))[0]
     image.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     data = encoded(image)
-    monkeypatch.setattr(files, "MAX_INSTANCE_BYTES", 100 * len(data))
+    monkeypatch.setattr(files, "DEFLATE_RATIO_FROM_BYTES", 1000)
     with pytest.raises(Refusal, match="too_large"):
         read_dataset(data)
 
