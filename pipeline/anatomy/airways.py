@@ -48,7 +48,7 @@ def find_airways(ct: Volume, lowest_carina_mm: float) -> Airways | None:
         for lumen in _grown(ct, tube):
             carina = _fork(ct.with_array(lumen))
             if carina is None:
-                if lone is None and _is_trachea(tube, ct):
+                if lone is None and _is_trachea(lumen, ct):
                     end = _end_of_trachea(ct.with_array(lumen), tube)
                     lone = Airways(lumen, end, forked=False) if end[2] > lowest_end_mm else None
             elif carina[2] > lowest_carina_mm:
@@ -77,8 +77,8 @@ def refine_bronchi(scan: Volume, lumen: Volume, carina_lps_mm: np.ndarray) -> Vo
     return ct.with_array(fine)
 
 
-def _is_trachea(tube: np.ndarray, ct: Volume) -> bool:
-    wide = tube.sum((1, 2)) * ct.grid.spacing_mm[1:].prod() >= MIN_LONE_TRACHEA_MM2
+def _is_trachea(lumen: np.ndarray, ct: Volume) -> bool:
+    wide = lumen.sum((1, 2)) * ct.grid.spacing_mm[1:].prod() >= MIN_LONE_TRACHEA_MM2
     return bool(wide.sum() * ct.grid.spacing_mm[0] >= MIN_LONE_TRACHEA_MM)
 
 

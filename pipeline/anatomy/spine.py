@@ -19,6 +19,7 @@ BODY_AHEAD_MM = np.arange(12, 26, 2)  # surely within the vertebral body, from t
 BODY_FRONT_MM = np.arange(22, 50, 2)  # where its front may be
 ARCH_REACH_MM = 40  # transverse and spinous processes
 BEND_COST_PER_MM2 = 0.01  # a step of 10 mm costs as much as a whole bony ring gains
+MAX_BEND_COST = 4  # a slice may have no basin in the canal
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _best_path(slices: list[_Basins], pixel_mm: float) -> np.ndarray:
     total, choices = slices[0].scores, []
     for below, here in pairwise(slices):
         step_mm2 = (((here.centres[:, None] - below.centres) * pixel_mm) ** 2).sum(2)
-        gain = total - np.minimum(BEND_COST_PER_MM2 * step_mm2, 2)  # capped: a slice may miss it
+        gain = total - np.minimum(BEND_COST_PER_MM2 * step_mm2, MAX_BEND_COST)
         choices.append(gain.argmax(1))
         total = gain.max(1) + here.scores
     picks = [int(total.argmax())]

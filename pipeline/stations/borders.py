@@ -8,24 +8,28 @@ import numpy as np
 
 from pipeline.anatomy.bronchi import Hilum
 from pipeline.options import Side
+from pipeline.stations.course import Course
 from pipeline.stations.landmarks import Landmarks
 
 # The IASLC text gives no distances. These are our conventions, set on 24 model-labelled scans.
 INLET_HALF_WIDTH_MM = 36  # further from the trachea and above the manubrium is supraclavicular
-TRACHEAL_FRONT_MM = 2
-MEMBRANOUS_WALL_MM = 2
+TRACHEAL_WALL_MM = 2
+PRETRACHEAL_MM = 10
 PRECARINAL_HALF_WIDTH_MM = 8
 PRECARINAL_BELOW_CARINA_MM = 4
 LIGAMENTUM_HALF_WIDTH_MM = 2
-WINDOW_BEHIND_ASCENDING_AXIS_MM = 6
+WINDOW_BEHIND_ASCENDING_AXIS_MM = 13  # about the back wall
 AORTIC_WALL_MM = 2
-BESIDE_TRUNK_MM = 8  # ahead of the ligamentum, and below the top of the left pulmonary artery
+ARTERIAL_SHOULDER_MM = 4
 BRONCHIAL_RADIUS_MM = 6
+LOBAR_RADIUS_MM = 4
 SUBCARINAL_AHEAD_MM = 20
-PARAESOPHAGEAL_MM = 8
+PARAESOPHAGEAL_MM = 7
 INTERLOBAR_REACH_MM = 25
+RIGHT_SPUR_MM = 9  # lateral to the fork of the centre lines
 LEFT_FORK_MM = (4, 8)  # the spur lies lateral to the centre lines' fork; 11L reaches above it
 HILAR_BEYOND_UPPER_ORIGIN_MM = 16
+HILAR_REACH_MM = 32
 
 
 class Borders:
@@ -62,7 +66,7 @@ class Borders:
         return self.z >= self.at.azygos_bottom_mm
 
     def above_left_pulmonary_artery(self) -> np.ndarray:
-        """4L and 5 over 10L."""
+        """4L over 10L."""
         return self.z >= self.at.pulmonary_artery_top_mm
 
     def above_carina(self) -> np.ndarray:
@@ -87,16 +91,17 @@ class Borders:
 
     def left_of_trachea(self) -> np.ndarray:
         """2L and 4L from 2R and 4R: the left wall, not the midline."""
-        return self.x > self.at.trachea.left(self.z) - TRACHEAL_FRONT_MM
+        # Lower down, the lumen leans into the left main bronchus.
+        return self.x > self.at.trachea.left(self.z) - TRACHEAL_WALL_MM * self.below_arch()
 
     def behind_trachea(self) -> np.ndarray:
         """3P from 2 and 4."""
-        return self.y > self.at.trachea.back(self.z) + MEMBRANOUS_WALL_MM
+        return self.y > self.at.trachea.back(self.z) + TRACHEAL_WALL_MM
 
     def retrotracheal(self) -> np.ndarray:
         """Straight behind the trachea, 3P reaches up to the apex of the chest."""
         trachea = self.at.trachea
-        within = (self.x > trachea.right(self.z) - 2) & (self.x < trachea.left(self.z) + 2)
+        within = _aside_mm(self.x, self.z, trachea) < TRACHEAL_WALL_MM
         return within & self.behind_trachea()
 
     def precarinal(self) -> np.ndarray:
@@ -111,7 +116,10 @@ class Borders:
         carotid, middle_x, middle_y = self.at.left_carotid, arteries.x(z), arteries.y(z)
         rightward = _ramp(-self.x, -middle_x, -veins.x(z)) * (veins.front(z) - middle_y)
         leftward = _ramp(self.x, middle_x, carotid.x(z)) * (carotid.front(z) - middle_y)
-        return self.y < middle_y + rightward + leftward * self.above_arch()
+        trachea = self.at.trachea
+        from_lumen_mm = np.hypot(self.x - trachea.x(z), self.y - trachea.y(z))
+        pretracheal = from_lumen_mm < trachea.y(z) - trachea.front(z) + PRETRACHEAL_MM
+        return (self.y < middle_y + rightward + leftward * self.above_arch()) & ~pretracheal
 
     # Around the aorta.
 
@@ -120,9 +128,10 @@ class Borders:
         return self.x > np.interp(self.y, self.at.arch_axis_mm[:, 1], self.at.arch_axis_mm[:, 0])
 
     def beside_ascending_aorta(self) -> np.ndarray:
-        """6 from 3A: left of the aorta's axis, and no further forward than its front wall."""
+        """6 from 3A: left of the aorta's axis, behind a line forwards and left from its front."""
         aorta = self.at.ascending_aorta
-        return (self.x > aorta.x(self.z)) & (self.y > aorta.front(self.z) - AORTIC_WALL_MM)
+        left_mm = self.x - aorta.x(self.z)
+        return (left_mm > 0) & (aorta.front(self.z) - self.y < AORTIC_WALL_MM + left_mm / 3)
 
     def behind_ascending_aorta(self) -> np.ndarray:
         """5 from 6, below the arch."""
@@ -134,10 +143,11 @@ class Borders:
         lateral = self.x > self.at.ligamentum_lps_mm[0] - LIGAMENTUM_HALF_WIDTH_MM
         return lateral | (self.lateral_to_arch() & ~self.behind_trachea())
 
-    def beside_pulmonary_trunk(self) -> np.ndarray:
-        """Ahead of the left pulmonary artery's origin, 5 runs on a little below the artery's top."""
-        ahead = self.y < self.at.ligamentum_lps_mm[1] - BESIDE_TRUNK_MM
-        return ahead & (self.z >= self.at.pulmonary_artery_top_mm - BESIDE_TRUNK_MM)
+    def on_pulmonary_artery(self) -> np.ndarray:
+        """5 over 10L: the artery's upper rim, which slopes; a node on its shoulder rests on it."""
+        shoulder = np.interp(self.y, *self.at.pulmonary_rim_mm.T) - ARTERIAL_SHOULDER_MM
+        ahead_of_bronchus = self.y < self.at.carina_lps_mm[1] + BRONCHIAL_RADIUS_MM
+        return self.z >= np.where(ahead_of_bronchus, shoulder, self.at.pulmonary_artery_top_mm)
 
     # Below the carina.
 
@@ -147,7 +157,6 @@ class Borders:
         ahead_mm = np.interp(self.x, x, y) - self.y
         # What lies on a bronchus's front wall is hilar, so there the roof is its lower wall.
         lowered_mm = BRONCHIAL_RADIUS_MM * (ahead_mm > BRONCHIAL_RADIUS_MM / 2)
-        lowered_mm = np.minimum(lowered_mm, np.abs(self.x - self.at.carina_lps_mm[0]) + 4)
         under = self.z < np.interp(self.x, x, z, -np.inf, -np.inf) - lowered_mm
         return under & (ahead_mm < SUBCARINAL_AHEAD_MM)
 
@@ -158,9 +167,9 @@ class Borders:
     def beside_esophagus(self) -> np.ndarray:
         """8 from 9, and 3P and 8 from 10: near its wall, or between it and the spine."""
         esophagus, z = self.at.esophagus, self.z
-        aside_mm = np.maximum(self.x - esophagus.left(z), esophagus.right(z) - self.x)
-        behind_mm = np.maximum(self.y - esophagus.y(z), 0)
-        return aside_mm <= PARAESOPHAGEAL_MM + behind_mm
+        aside_mm = _aside_mm(self.x, z, esophagus)
+        behind_mm = np.maximum(self.y - esophagus.back(z), 0)
+        return aside_mm <= PARAESOPHAGEAL_MM + 2 * behind_mm
 
     def behind_bronchi(self) -> np.ndarray:
         """Here the tissue beside the esophagus is 3P or 7, and not hilar."""
@@ -175,8 +184,8 @@ class Borders:
             x, z = upper[[0, 2]] + LEFT_FORK_MM
             return near & (self.x > x) & (self.z < z)
         x, _, z = hilum.upper_lobe_lps_mm[np.argsort(hilum.upper_lobe_lps_mm[:, 0])].T
-        under_upper_lobe = self.z < np.minimum(np.interp(self.x, x, z), upper[2] + 10) - 2
-        wall = np.interp(self.z, [lower[2], upper[2]], [lower[0], upper[0] - BRONCHIAL_RADIUS_MM])
+        under_upper_lobe = self.z < np.interp(self.x, x, z) - LOBAR_RADIUS_MM
+        wall = np.interp(self.z, [lower[2], upper[2]], [lower[0], upper[0] - RIGHT_SPUR_MM])
         return near & under_upper_lobe & (self.x < wall)
 
     def hilar(self, hilum: Hilum) -> np.ndarray:
@@ -184,12 +193,23 @@ class Borders:
         outward = 1 if hilum.side is Side.LEFT else -1
         return (self.x - hilum.upper_origin_lps_mm[0]) * outward < HILAR_BEYOND_UPPER_ORIGIN_MM
 
+    def over_main_bronchus(self, hilum: Hilum) -> np.ndarray:
+        """Lung wraps round the hilar arteries here, so 10 may seem to lie within it."""
+        origin = hilum.upper_origin_lps_mm
+        away_mm = _from_segment_mm(self.points_lps_mm, self.at.carina_lps_mm, origin)
+        return (self.z > origin[2]) & (away_mm < HILAR_REACH_MM)
+
     def _bronchial_arch(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x, y and z from the right lower lobe's origin, over the carina, to the left one's."""
         right, left, carina = self.at.right_hilum, self.at.left_hilum, self.at.carina_lps_mm
         corners = right.lower_origin_lps_mm, right.upper_origin_lps_mm, carina
         x, y, z = np.array([*corners, left.lower_origin_lps_mm]).T
         return np.maximum.accumulate(x), y, z
+
+
+def _aside_mm(x: np.ndarray, z: np.ndarray, course: Course) -> np.ndarray:
+    """How far to the right or left of a structure's walls; negative in line with it."""
+    return np.maximum(x - course.left(z), course.right(z) - x)
 
 
 def _ramp(x: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -9,7 +9,9 @@ from pipeline.stations.table import STATIONS
 END_MM = 3  # a landmark this near the scan's end may be the end, and not the landmark
 NECK_ABOVE_APEX_MM = 10  # the supraclavicular fossae; most chest scans stop short of the cricoid
 AROUND_HILUM_MM = 20
+PREVASCULAR_MM = 5  # ahead of the ascending aorta
 OUTSIDE_VIEW_HU = -990  # a hilum is never as dark as the padding around a field of view
+MAX_PADDING_SHARE = 0.25
 
 
 def not_covered(chest: Chest, at: Landmarks) -> tuple[str, ...]:
@@ -34,11 +36,8 @@ def not_covered(chest: Chest, at: Landmarks) -> tuple[str, ...]:
             missed |= {"7", "10" + side}
         if not _in_view(chest, hilum.lower_origin_lps_mm):
             missed |= {"11" + side, "12-14" + side}
-    if not _in_view(
-        chest,
-        at.carina_lps_mm + [0, at.inlet.sternum.back(at.carina_lps_mm[2]) - at.carina_lps_mm[1], 0],
-        1,
-    ):
+    x, _, z = at.carina_lps_mm
+    if not _in_view(chest, np.array([x, at.ascending_aorta.front(z) - PREVASCULAR_MM, z]), END_MM):
         missed.add("3A")
     return tuple(name for name in STATIONS if name in missed)
 
@@ -48,4 +47,4 @@ def _in_view(chest: Chest, centre_lps_mm: np.ndarray, margin_mm: float = AROUND_
     if (low < chest.low_lps_mm).any() or (high > chest.high_lps_mm).any():
         return False
     hu = chest.ct.array[chest.ct.grid.box_around([low, high])]
-    return bool(hu.size and (hu < OUTSIDE_VIEW_HU).mean() < 0.25)
+    return bool(hu.size and (hu < OUTSIDE_VIEW_HU).mean() < MAX_PADDING_SHARE)

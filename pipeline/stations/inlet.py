@@ -56,7 +56,7 @@ def find_inlet(ct: Volume, anatomy: Volume, trachea: Course, carina_lps_mm: np.n
 
 
 def _notch_mm(bone: np.ndarray) -> float:
-    """The top of the last stretch that is bone right across the midline: the clavicles part there."""
+    """The top of the last stretch of bone right across the midline; the clavicles are apart."""
     heights, widths = np.unique(np.unique(bone[:, [0, 2]], axis=0)[:, 1], return_counts=True)
     across = ndimage.median_filter(widths, 3) >= MIN_NOTCH_WIDTH_SHARE * widths.max()
     stretches, _ = ndimage.label(across)

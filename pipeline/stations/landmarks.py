@@ -20,13 +20,14 @@ from pipeline.volume import Volume
 TRACHEA_ABOVE_CARINA_MM = 16  # lower down the lumen is already widening into the bronchi
 AORTA = (S.ASCENDING_AORTA, S.AORTIC_ARCH, S.DESCENDING_AORTA)
 # Heights above the carina: least, typical, most. The typical ones are medians of 24 patients.
-AZYGOS_BOTTOM_MM = (-8, 8, 24)
+AZYGOS_BOTTOM_MM = (0, 8, 24)
 PULMONARY_ARTERY_TOP_MM = (-15, 7, 30)
 INFERIOR_VEIN_MM = (-85, -55, -25)
 DIAPHRAGM_MM = (-160, -133, -80)
 VEIN_CROSSING_BELOW_ARCH_TOP_MM = (-15, 5, 22)
 HIATUS_BELOW_HEART_MM = 15
 AORTIC_WIDTH_MM = 32
+RIM_FALL_MM = 8  # further down, the pulmonary trunk is within the pericardium
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +49,7 @@ class Landmarks:
     vein_crossing_mm: float  # lower edge of the left brachiocephalic vein, at the trachea
     azygos_bottom_mm: float
     pulmonary_artery_top_mm: float  # the left one
+    pulmonary_rim_mm: np.ndarray  # (y, z): the top of the trunk and left artery, front to back
     right_inferior_vein_mm: float
     left_inferior_vein_mm: float
     diaphragm_mm: float
@@ -81,7 +83,7 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
     descending = course("descending aorta", _full_slices(parts[S.DESCENDING_AORTA]), (28, 32))
     aorta = joined(*AORTA)
     arch = aorta[aorta[:, 2] > carina[2] - 10]
-    arch_top = height("aortic arch", arch[:, 2], 99.5, carina[2] + np.array([5, 41, 90]))
+    arch_top = height("aortic arch", arch[:, 2], 99.8, carina[2] + np.array([5, 41, 90]))
     axis, underside = _arch(arch, ascending, descending, carina[2], arch_top)
     vein, artery = parts[S.LEFT_BRACHIOCEPHALIC_VEIN], parts[S.LEFT_PULMONARY_ARTERY]
     vein = vein[np.abs(vein[:, 0] - trachea.x(vein[:, 2])) < 4]
@@ -89,6 +91,9 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
     right_vein, left_vein = (lower_veins[(lower_veins[:, 0] - carina[0]) * s > 0] for s in (-1, 1))
     right_hilum, left_hilum = name_bronchi(chest)
     artery = artery[artery[:, 0] < left_hilum.upper_origin_lps_mm[0]]  # its branches rise higher
+    artery_top = height(
+        "left pulmonary artery", artery[:, 2], 97, carina[2] + PULMONARY_ARTERY_TOP_MM
+    )
     branch = _full_slices(parts[S.BRACHIOCEPHALIC_ARTERY], 0.2)
     return Landmarks(
         carina_lps_mm=carina,
@@ -118,9 +123,8 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
         azygos_bottom_mm=height(
             "azygos arch", parts[S.AZYGOS_ARCH][:, 2], 5, carina[2] + AZYGOS_BOTTOM_MM
         ),
-        pulmonary_artery_top_mm=height(
-            "left pulmonary artery", artery[:, 2], 97, carina[2] + PULMONARY_ARTERY_TOP_MM
-        ),
+        pulmonary_artery_top_mm=artery_top,
+        pulmonary_rim_mm=_rim(np.vstack([parts[S.PULMONARY_TRUNK], artery]), artery_top),
         right_inferior_vein_mm=height(
             "right inferior pulmonary vein", right_vein[:, 2], 50, carina[2] + INFERIOR_VEIN_MM
         ),
@@ -183,6 +187,15 @@ def _arch(
     floor = [np.percentile(between[row_of == row, 2], 3) for row in range(len(rows))]
     axis = np.c_[ndimage.gaussian_filter1d(x, 2, mode="nearest"), rows]
     return axis, float(np.clip(max(floor), top_mm - 40, top_mm - 12))
+
+
+def _rim(artery: np.ndarray, top_mm: float) -> np.ndarray:
+    if not len(artery):
+        return np.array([[0, top_mm]])
+    rows, row_of = np.unique(artery[:, 1], return_inverse=True)
+    rim = ndimage.maximum(artery[:, 2], row_of, np.arange(len(rows)))
+    rim = np.clip(rim, top_mm - RIM_FALL_MM, top_mm)
+    return np.c_[rows, ndimage.gaussian_filter1d(rim, 2, mode="nearest")]
 
 
 def _ligamentum(

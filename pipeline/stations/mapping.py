@@ -45,7 +45,8 @@ def map_stations(chest: Chest, anatomy: Volume) -> StationMap:
         message = f"The scan does not cover these stations in full: {', '.join(missed)}."
         warnings.append(Reason(Code.PARTIAL_COVERAGE, message))
     if landmarks.estimated:
-        message = f"Station borders are estimates at what was not found: {', '.join(landmarks.estimated)}."
+        missing = ", ".join(landmarks.estimated)
+        message = f"Some borders are estimates, as these landmarks were not found: {missing}."
         warnings.append(Reason(Code.UNCERTAIN_ANATOMY, message))
     return StationMap(ct.with_array(labels), missed, tuple(warnings))
 
@@ -65,7 +66,7 @@ def _mediastinal(b: Borders) -> np.ndarray:
         ("1L", neck & b.left_of_tracheal_midline()),
         ("1R", neck),
         ("6", paraaortic & ~above_arch & ~window & ~low),
-        ("5", window & subaortic & (over_artery | b.beside_pulmonary_trunk())),
+        ("5", window & subaortic & b.on_pulmonary_artery()),
         ("3A", prevascular & ~window & ~low),
         ("3P", b.behind_trachea() & above_carina & (over_hilum | esophageal & b.behind_bronchi())),
         ("2L", left & above_arch),
@@ -86,9 +87,8 @@ def _pulmonary(points_lps_mm: np.ndarray, at: Landmarks, *, in_lung: bool) -> np
     left = points_lps_mm[:, 0] > at.carina_lps_mm[0]
     for hilum, letter, side in ((at.right_hilum, "R", ~left), (at.left_hilum, "L", left)):
         b = Borders(at, points_lps_mm[side])
-        hilar = _first(
-            ("11" + letter, b.interlobar(hilum)), ("10" + letter, b.hilar(hilum) & (not in_lung))
-        )
+        root = b.hilar(hilum) & (b.over_main_bronchus(hilum) | (not in_lung))
+        hilar = _first(("11" + letter, b.interlobar(hilum)), ("10" + letter, root))
         values[side] = np.where(hilar, hilar, _peripheral(b.points_lps_mm, hilum, letter))
     return values
 

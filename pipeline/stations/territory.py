@@ -17,14 +17,17 @@ CRICOID_ABOVE_APEX_MM = 30  # the cartilage itself is seldom calcified, or withi
 NECK_HALF_WIDTH_MM = 62  # takes in the supraclavicular fossae, and stops short of the axillae
 NECK_AHEAD_OF_TRACHEA_MM = 14
 MEDIASTINAL_REACH_MM = 26  # from the nearest great vessel, central airway or the esophagus
-APICAL_HALF_WIDTH_MM = 45  # above the arch, the vessels run on into the chest wall
+# Further out than these lie the lung, or the chest wall.
+RIGHT_OF_TRACHEA_MM = 42
+LEFT_OF_TRACHEA_MM = 45
+LEFT_OF_ARCH_MM = 36  # of its axis
 RETROSTERNAL_HALF_WIDTH_MM = 18  # the internal mammary chains lie further out,
 MAMMARY_DEPTH_MM = 10  # and no further behind the sternum than this
 BESIDE_SPINE_MM = 8  # behind the vertebra's front; further back is paravertebral
 ANTERIOR_FLOOR_MM = 8  # below both carina and left pulmonary artery; then the pericardium begins
 LOWER_HALF_WIDTH_MM = (22, 36)  # from the esophagus's centre: at the hiatus, and higher up
 LOWER_AHEAD_MM = 20
-BRONCHIAL_REACH_MM = {Order.MAIN: 22, Order.INTERMEDIATE: 28, Order.LOBAR: 20, Order.SEGMENTAL: 14}
+BRONCHIAL_REACH_MM = {Order.MAIN: 25, Order.INTERMEDIATE: 28, Order.LOBAR: 20, Order.SEGMENTAL: 14}
 LUNG_VESSEL_VOXELS = (3, 5, 5)  # tissue thinner than this, with lung around it, is in the lung
 MIN_ISLAND_ML = 0.3
 # A recess or a mass can hold or hide nodes, so both are mapped.
@@ -49,7 +52,10 @@ def find_territory(ct: Volume, anatomy: Volume, at: Landmarks) -> Territory:
         | _upper_mediastinum(points, at, _near_mediastinal_organs(anatomy)[tissue])
         | _lower_mediastinum(points, at)
     )
-    tissue[tissue] = (central & ~in_lung[tissue]) | _along_bronchi(points, at)
+    root = _along_bronchi(points, at, Order.MAIN, Order.INTERMEDIATE)
+    lobes = _along_bronchi(points, at, Order.LOBAR, Order.SEGMENTAL, Order.SUBSEGMENTAL)
+    in_lung[tissue] |= ~(central | root)
+    tissue[tissue] = ~in_lung[tissue] | root | lobes
     islands, _ = ndimage.label(tissue, np.ones((3, 3, 3)))
     tissue &= (np.bincount(islands.ravel()) * ct.grid.voxel_ml >= MIN_ISLAND_ML)[islands]
     return Territory(tissue & ~in_lung, tissue & in_lung)
@@ -91,7 +97,11 @@ def _upper_mediastinum(points: np.ndarray, at: Landmarks, near_organs: np.ndarra
     floor = min(at.carina_lps_mm[2], at.pulmonary_artery_top_mm) - ANTERIOR_FLOOR_MM
     depth_mm = y - sternum.back(z)
     retrosternal = (np.abs(x - sternum.x(z)) <= RETROSTERNAL_HALF_WIDTH_MM) & (y < at.trachea.y(z))
-    central = (z <= at.arch_top_mm) | (np.abs(x - at.trachea.x(z)) <= APICAL_HALF_WIDTH_MM)
+    arch_x = np.interp(y, at.arch_axis_mm[:, 1], at.arch_axis_mm[:, 0])
+    left = np.maximum(at.trachea.x(z) + LEFT_OF_TRACHEA_MM, arch_x + LEFT_OF_ARCH_MM)
+    left = np.where(z <= at.arch_top_mm, left, at.trachea.x(z) + LEFT_OF_TRACHEA_MM)
+    right = np.minimum(at.trachea.x(z) - RIGHT_OF_TRACHEA_MM, at.right_veins.x(z))
+    central = (x >= right) & (x <= left)
     inside = (retrosternal & (depth_mm > 0)) | (
         near_organs & central & (depth_mm > MAMMARY_DEPTH_MM)
     )
@@ -114,9 +124,9 @@ def _ahead_of_spine(points: np.ndarray, at: Landmarks) -> np.ndarray:
     return (y < np.maximum(at.spine.front(z), at.esophagus.y(z)) + BESIDE_SPINE_MM) & ~beyond_aorta
 
 
-def _along_bronchi(points: np.ndarray, at: Landmarks) -> np.ndarray:
+def _along_bronchi(points: np.ndarray, at: Landmarks, *orders: Order) -> np.ndarray:
     inside = np.zeros(len(points), bool)
-    for order in Order:
+    for order in orders:
         reach_mm = BRONCHIAL_REACH_MM[min(order, Order.SEGMENTAL)]
         lines = np.vstack([hilum.points_lps_mm(order) for hilum in (at.right_hilum, at.left_hilum)])
         if len(lines):
