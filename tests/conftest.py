@@ -32,3 +32,13 @@ def program():
         return path
 
     return find
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With NO_SKIPS set, as in CI, a test that lacks its scans or programs fails."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped although NO_SKIPS is set: {report.longrepr}"
+    return report

@@ -16,11 +16,15 @@ from pipeline.anatomy.network_io import (
     FINE_SPACING_MM,
     INPUTS,
     NODE_CLASS,
+    coarse_box,
+    whole_blocks,
 )
 from pipeline.anatomy.structures import Structure
 from pipeline.volume import AIR_HU, Grid, Volume
 
 PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+# Corners, from the carina, of a box that holds all but the lowest and outermost stations.
+NEAR_CARINA_LPS_MM = np.array([[-70, -70, -75], [80, 40, 110]])
 # An island smaller than this share of its structure's largest piece is a stray.
 SMALLEST_PIECE = 0.15
 SCATTERED = (Structure.PERICARDIAL_RECESS, Structure.MASS)
@@ -41,7 +45,7 @@ def open_network(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = False  # or each member of the ensemble would keep its peak
+    options.enable_mem_pattern = False  # planned for one shape, and every scan has its own
     available = [name for name in PROVIDERS if name in onnxruntime.get_available_providers()]
     return onnxruntime.InferenceSession(path, options, providers=available)
 
@@ -49,7 +53,7 @@ def open_network(path: Path) -> onnxruntime.InferenceSession:
 def predict(
     networks: Sequence[onnxruntime.InferenceSession], scan: Volume, chest: Chest
 ) -> Prediction:
-    """The mean of the networks' probabilities."""
+    """The first network reads the whole box; the others join in where nodes are, by their mean."""
     box = Grid.covering(chest.low_lps_mm, chest.high_lps_mm, FINE_SPACING_MM)
     z, y, x = box.shape[0], box.shape[1] // 2, box.shape[2] // 2
     grid = box.crop(np.s_[:z, : 2 * y, : 2 * x])
@@ -59,15 +63,32 @@ def predict(
     first_mm = (grid.to_lps([0, 0.5, 0.5]) - chest.carina_lps_mm)[::-1].astype(np.float32)
     index = np.moveaxis(np.indices(np.array(hu.shape) // [1, 2, 2], np.float32), 0, -1)
     from_carina_mm = index * COARSE_SPACING_MM.astype(np.float32) + first_mm
-    feed = dict(zip(INPUTS, (hu[None], from_carina_mm[None]), strict=True))
 
-    totals = networks[0].run(None, feed)
-    for network in networks[1:]:
-        for total, output in zip(totals, network.run(None, feed), strict=True):
-            total += output
-    classes, lesion, seam = (np.divide(total, len(networks), out=total)[0] for total in totals)
+    outputs = _run(networks[0], hu, from_carina_mm)
+    if len(networks) > 1:
+        near_lps_mm = chest.carina_lps_mm + NEAR_CARINA_LPS_MM
+        fine = whole_blocks(grid.box_around(near_lps_mm), FINE_MULTIPLE)
+        coarse = coarse_box(fine)
+        totals = [output[box] for output, box in zip(outputs, (coarse, fine, coarse), strict=True)]
+        for network in networks[1:]:
+            for total, more in zip(
+                totals, _run(network, hu[fine], from_carina_mm[coarse]), strict=True
+            ):
+                total += more
+        for total in totals:
+            total /= len(networks)
+    classes, lesion, seam = outputs
     lesion = Volume(lesion[:z, : 2 * y, : 2 * x], grid)
     return Prediction(lesion, seam[:z, :y, :x], classes[:z, :y, :x])
+
+
+def _run(
+    network: onnxruntime.InferenceSession, hu: np.ndarray, from_carina_mm: np.ndarray
+) -> list[np.ndarray]:
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    arrays = (np.ascontiguousarray(array[None]) for array in (hu, from_carina_mm))
+    return [out[0] for out in network.run(None, dict(zip(INPUTS, arrays, strict=True)), options)]
 
 
 def anatomy_of(prediction: Prediction) -> Volume:

@@ -1,36 +1,20 @@
 """The default method: an ensemble of U-Nets names the anatomy and outlines the lesions."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf
-from scipy.special import expit, logit
 
 from pipeline.anatomy.chest import Chest
 from pipeline.anatomy.network import Prediction, anatomy_of, open_network, predict
 from pipeline.detection.candidate import Candidate
+from pipeline.detection.network_folder import Calibration, Description
 from pipeline.detection.regions import find_candidates
 from pipeline.reasons import Code, Refusal
 from pipeline.volume import Volume
-
-FORMAT = 1
-DESCRIPTION = "network.json"
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Platt scaling from the raw score to the chance of being true, and the operating point."""
-
-    slope: float = 1.0
-    intercept: float = 0.0
-    min_confidence: float = 0.5
-
-    def confidence(self, score: float) -> float:
-        return float(expit(self.slope * logit(min(score, 0.9999)) + self.intercept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +41,12 @@ class NetworkMethod:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        description = Description.read(folder)
         try:
-            members, calibration = read_description(folder)
-            return cls(tuple(map(open_network, members)), calibration)
+            networks = tuple(open_network(folder / member.file) for member in description.members)
         except (Fail, InvalidArgument, InvalidProtobuf) as error:
             raise Refusal(Code.BAD_MODEL, f"a network in {folder} is damaged: {error}") from error
+        return cls(networks, description.calibration)
 
     @property
     def min_confidence(self) -> float:
@@ -69,20 +54,3 @@ class NetworkMethod:
 
     def segment(self, scan: Volume, chest: Chest) -> NetworkSegmentation:
         return NetworkSegmentation(predict(self.networks, scan, chest), scan, self.calibration)
-
-
-def read_description(folder: Path) -> tuple[list[Path], Calibration]:
-    """The ONNX files of a model folder, and its calibration."""
-    try:
-        stored = json.loads((folder / DESCRIPTION).read_bytes())
-        if stored["format"] > FORMAT:
-            raise ValueError(f"format {stored['format']} needs a newer Mediastinode")
-        members = [(folder / name).resolve(strict=True) for name in stored["members"]]
-        return members, Calibration(**stored["calibration"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Refusal(Code.BAD_MODEL, f"no usable network in {folder}: {error}") from error
-
-
-def write_description(folder: Path, members: list[str], calibration: Calibration) -> None:
-    stored = {"format": FORMAT, "members": members, "calibration": asdict(calibration)}
-    (folder / DESCRIPTION).write_text(json.dumps(stored, indent=2) + "\n")

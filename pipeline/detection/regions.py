@@ -5,7 +5,7 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 from pipeline.anatomy.network import Prediction
-from pipeline.anatomy.network_io import FINE_SPACING_MM, NODE_CLASS
+from pipeline.anatomy.network_io import FINE_SPACING_MM, NODE_CLASS, coarse_box, whole_blocks
 from pipeline.anatomy.structures import Structure
 from pipeline.detection.candidate import Candidate
 from pipeline.volume import Box, Volume
@@ -24,7 +24,7 @@ def find_candidates(prediction: Prediction, scan: Volume) -> list[Candidate]:
     blobs, _ = ndimage.label(prediction.lesion.array > FAINTEST)
     candidates = []
     for number, tight in enumerate(ndimage.find_objects(blobs), 1):
-        box = _in_whole_coarse_voxels(tight, blobs.shape)
+        box = whole_blocks(tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in tight), (1, 2, 2))
         if (blob := blobs[box] == number).sum() < SMALLEST_VOXELS:
             continue
         lesion = prediction.lesion.crop(box)
@@ -47,18 +47,8 @@ def find_candidates(prediction: Prediction, scan: Volume) -> list[Candidate]:
     return candidates
 
 
-def _in_whole_coarse_voxels(box: Box, shape: tuple[int, ...]) -> Box:
-    """The box with a margin, starting and ending on even rows and columns."""
-    return tuple(
-        slice(max(part.start // step - 1, 0) * step, min((part.stop // step + 2) * step, count))
-        for part, step, count in zip(box, (1, 2, 2), shape, strict=True)
-    )
-
-
 def _fine(coarse: np.ndarray, box: Box) -> np.ndarray:
-    z, y, x = box
-    part = coarse[z, y.start // 2 : y.stop // 2, x.start // 2 : x.stop // 2]
-    return part.repeat(2, 1).repeat(2, 2)
+    return coarse[coarse_box(box)].repeat(2, 1).repeat(2, 2)
 
 
 def _parts(blob: np.ndarray, lesion: np.ndarray, seam: np.ndarray) -> np.ndarray:

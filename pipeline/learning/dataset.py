@@ -45,6 +45,12 @@ class LabelledScan:
             hashed.update(np.ascontiguousarray(array).data)
         return hashed.hexdigest()[:16]
 
+    @property
+    def ct_digest(self) -> str:
+        """Recognises the scan again, whatever its labels or file format."""
+        middle = self.ct.array[len(self.ct.array) // 2].clip(-1000, 1000).astype(np.int16)
+        return hashlib.sha256(middle.tobytes()).hexdigest()[:12]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Case:

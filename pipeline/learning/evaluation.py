@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from pipeline.detection.network_folder import Description
 from pipeline.learning.dataset import Case
 from pipeline.learning.figures import Figures, pool
 from pipeline.learning.held_out import Progress, ScanScore, folds_of, score_folds
@@ -32,7 +33,10 @@ def score_model(
 ) -> list[ScanScore]:
     """A finished model as it is, for scans that it never saw."""
     method = load_method(name, models)
-    return score_folds(cases, {case.fold: method for case in cases}, progress, simulate=simulate)
+    members = Description.read(models / name).members if name is MethodName.NETWORK else []
+    seen = {digest for member in members for digest in member.trained_on}
+    methods = {case.fold: method for case in cases}
+    return score_folds(cases, methods, progress, simulate=simulate, seen=seen)
 
 
 def write_evaluation(scores: Sequence[ScanScore], out: Path) -> Figures:

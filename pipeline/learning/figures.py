@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -236,7 +237,7 @@ def _reliability(scans: Sequence[Detections]) -> dict[str, Share]:
         f"{low}-{min(high, 1)}": Share.true_of(
             report.is_true for report in reports if low <= report.confidence < high
         )
-        for low, high in zip(CONFIDENCE_BINS, CONFIDENCE_BINS[1:], strict=False)
+        for low, high in pairwise(CONFIDENCE_BINS)
     }
 
 

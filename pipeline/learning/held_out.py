@@ -1,6 +1,6 @@
 """Running a method on scans that it never saw, through the product's own stages."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +44,14 @@ def folds_of(cases: Sequence[Case]) -> list[int]:
     return folds
 
 
+def already_seen(case: Case) -> Refusal:
+    return Refusal(
+        Code.BAD_TRAINING_SET,
+        f"{case.name} would be scored by a network that was trained on it. Leave it out, keep "
+        "the folds that the network was trained with, or cross-validate from scratch.",
+    )
+
+
 def readable(cases: Sequence[Case], progress: Progress) -> Iterator[tuple[Case, LabelledScan]]:
     """One bad scan in an archive is named and passed over; it does not end the run."""
     for case in cases:
@@ -54,11 +62,18 @@ def readable(cases: Sequence[Case], progress: Progress) -> Iterator[tuple[Case, 
 
 
 def score_folds(
-    cases: Sequence[Case], methods: Mapping[int, Method], progress: Progress, *, simulate: bool
+    cases: Sequence[Case],
+    methods: Mapping[int, Method],
+    progress: Progress,
+    *,
+    simulate: bool,
+    seen: Container[str] = (),
 ) -> list[ScanScore]:
     """`methods` holds, for each fold, the method that was trained without it."""
     scores: list[ScanScore] = []
     for case, scan in readable(cases, progress):
+        if scan.ct_digest in seen:
+            raise already_seen(case)
         progress(f"Scoring {case.name} ({len(scores) + 1} of {len(cases)})")
         scores.append(score_scan(case, scan, methods[case.fold], simulate=simulate))
     return scores

@@ -50,7 +50,10 @@ def change_enhancement(
     else:
         return aorta_hu
     # A tracing misses the vessel's blurred rim, which must fade with it.
-    hu += (hu - PLAIN_BLOOD_HU).clip(0) * (ndimage.minimum_filter(gain[tissue], (1, 3, 3)) - 1)
+    faded = 1 - ndimage.minimum_filter(gain[tissue], (1, 3, 3))
+    excess = (hu - PLAIN_BLOOD_HU).clip(0)
+    lost_noise = scan.random_noise(rng, hu.shape) * faded.clip(0) * (excess / 20).clip(0, 1)
+    hu += lost_noise - excess * faded
     if added.any():
         hu += ndimage.gaussian_filter(added[tissue], (0.3, 0.8, 0.8)) * ((hu + 90) / 110).clip(0, 1)
     arch = S.AORTIC_ARCH

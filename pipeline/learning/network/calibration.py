@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
-from pipeline.detection.network import Calibration
+from pipeline.detection.network_folder import Calibration
 from pipeline.learning.scoring import Detections
 
 # The aim is at most one false node a scan on new patients; this leaves room for them to be harder.

@@ -62,8 +62,8 @@ def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> lis
     growths: list[Growth] = []
     for point in rng.choice(points, seeds, p=weights / weights.sum()):
         centre_mm = (point + rng.random(3)) * COARSE_SPACING_MM
-        kind = (Kind.NODE, Kind.DECOY, Kind.MASS)[rng.choice(3, p=[0.85, 0.12, 0.03])]
-        short_mm = rng.uniform(28, 55) if kind is Kind.MASS else rng.lognormal(np.log(12), 0.45)
+        kind = (Kind.NODE, Kind.DECOY, Kind.MASS)[rng.choice(3, p=[0.86, 0.10, 0.04])]
+        short_mm = rng.uniform(28, 55) if kind is Kind.MASS else rng.lognormal(np.log(13.5), 0.45)
         growth = Growth(kind, centre_mm, _random_axes(rng, np.clip(short_mm, *SHORT_AXIS_RANGE_MM)))
         if any(np.linalg.norm(centre_mm - g.centre_mm) < g.radius_mm + 4 for g in growths):
             continue
@@ -94,8 +94,9 @@ def make_room(rng: np.random.Generator, growths: list[Growth], tissue: np.ndarra
     axes = voxel_centres_mm(tissue.shape, COARSE_SPACING_MM)
     for growth in growths:
         offsets = np.ix_(*(a - float(c) for a, c in zip(axes, growth.centre_mm, strict=True)))
+        is_soft = growth.kind is Kind.MASS or rng.random() < 0.35  # it encases more than it pushes
         for towards_mm, depth in _obstacles(growth, tissue)[:MOST_PUSHES]:
-            yields = rng.uniform(0.1, 0.5) if growth.kind is Kind.MASS else rng.uniform(0.4, 1.0)
+            yields = rng.uniform(0.0, 0.5) if is_soft else rng.uniform(0.4, 1.0)
             share = min(depth * yields, 0.75)
             strain += _push(shift_mm, offsets, towards_mm, share, growth.radius_mm)
     present = np.flatnonzero(np.bincount(tissue[::2, ::2, ::2].ravel()))

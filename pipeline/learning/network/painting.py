@@ -12,6 +12,7 @@ from pipeline.learning.network.warp import smooth_field
 FAT_HU = -90.0
 NODE_HU_RANGE = (20.0, 160.0)
 SMALLEST_ML = 0.05  # a 5 mm ball: anything less is not labelled in real scans either
+LABELLED_FROM_HU = -120  # real labels leave out the rim that is blurred with air
 FILLED = np.isin(np.arange(256), (0, Structure.RIGHT_LUNG, UNTRACED))
 
 
@@ -36,19 +37,23 @@ def paint(
     outline, texture = transplant or _lumpy(rng, unit, growth)
 
     level_hu = _level_hu(rng, growth, blood_hu)
+    if rng.random() < 0.5:  # many hug the hilum, and bulge little into the lung
+        solid = ndimage.gaussian_filter((hu > -500) * np.float32(1), (1.2, 3, 3), truncate=2)
+        outline = outline * (0.5 + (solid - rng.uniform(0.03, 0.3)) * 8).clip(0, 1)
     share = _mould(rng, outline, hu, tissue, growth)
     inside = share > 0.5
     if inside.sum() * FINE_SPACING_MM.prod() < SMALLEST_ML * 1000:
         return
-    content = level_hu + texture + _noise(rng, scan, hu.shape)
+    content = level_hu + texture + scan.random_noise(rng, hu.shape)
     if growth.kind is not Kind.DECOY:
         _add_disease(rng, content, unit, growth, level_hu)
         if rng.random() < 0.3:  # a sliver of fat often parts a node from its neighbours
             rim = ndimage.maximum_filter(share, (1, 3, 3)) * (hu > FAT_HU) * rng.uniform(0.1, 0.4)
             hu += rim * (FAT_HU - np.minimum(hu, 100))
-        tissue[inside] = value
     blur = np.array([np.hypot(scan.slice_mm, 1) / 2.5 * 0.36, 0.55, 0.55]) * rng.uniform(0.8, 1.3)
     hu += ndimage.gaussian_filter(share, blur, truncate=2.5) * (content - hu)
+    if growth.kind is not Kind.DECOY:
+        tissue[inside & (hu > LABELLED_FROM_HU)] = value
 
 
 def _lumpy(
@@ -126,18 +131,7 @@ def _add_disease(
 
     if rng.random() < min(growth.radius_mm / 50, 0.4):  # necrosis
         content += spot(rng.uniform(0.4, 0.8), 0.12) * (rng.uniform(5, 30) - level)
-    if rng.random() < 0.09 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
+    if rng.random() < 0.08 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
         content += spot(rng.choice([0.2, 0.3, 0.5, 0.9]), 0.3) * rng.uniform(150, 900)
     elif rng.random() < 0.12 and growth.radius_mm < 10:  # a fatty hilum
         content += spot(rng.uniform(0.25, 0.45), 0.35) * rng.uniform(-110, -50)
-
-
-def _noise(rng: np.random.Generator, scan: PreparedScan, shape: tuple[int, ...]) -> np.ndarray:
-    """The scan's noise block, tiled, and softened as the warp softens the rest of the patch."""
-    block = np.asarray(scan.noise)[rng.integers(2) :: 2]
-    for axis, count in enumerate(shape):
-        at = np.arange(count) + rng.integers(16)
-        between = np.float32(rng.uniform(0, 0.35) if axis else 0)
-        first, second = (block.take(at + step, axis, mode="wrap") for step in (0, 1))
-        block = first + between * (second - first)
-    return block

@@ -31,6 +31,8 @@ ENDS_ABOVE = (
     Structure.LEFT_BRACHIOCEPHALIC_VEIN,
     Structure.ESOPHAGUS,
 )
+HILAR_VESSELS = range(Structure.RIGHT_PULMONARY_ARTERY, Structure.INFERIOR_PULMONARY_VEINS + 1)
+NARROW_ROOM = 0.1  # the share of free tissue around a hilar node
 ARRAYS = ("hu", "tissue", "sites", "noise", "centres")
 
 
@@ -44,6 +46,16 @@ class PreparedScan:
     carina_index: list[float]
     slice_mm: float
     median_hu: list[float]  # by Structure value
+
+    def random_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """The noise block, tiled over the fine grid and softened as a warp softens the scan."""
+        block = np.asarray(self.noise)[rng.integers(2) :: 2]
+        for axis, count in enumerate(shape):
+            at = np.arange(count) + rng.integers(16)
+            between = np.float32(rng.uniform(0, 0.35) if axis else 0)
+            first, second = (block.take(at + step, axis, mode="wrap") for step in (0, 1))
+            block = first + between * (second - first)
+        return block
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -127,23 +139,36 @@ def _beyond_tracing(labels: np.ndarray) -> np.ndarray:
 
 
 def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> np.ndarray:
-    """Free tissue near probes and real nodes, and more thinly along all vessels and airways."""
+    """Free tissue near probes, real nodes and hilar vessels, and thinly along all other tubes."""
     half = tissue.array[::2, ::2, ::2]
-    spacing = 2 * SPACING_MM
+
+    def distance_mm(mask: np.ndarray) -> np.ndarray:
+        if not mask.any():
+            return np.full(half.shape, np.inf)
+        return ndimage.distance_transform_edt(~mask, 2 * SPACING_MM)
+
     seeds = half >= FIRST_NODE
     for probe in scan.probes:
         index = np.round(tissue.grid.to_index(probe.lps_mm) / 2).astype(int)
         if ((index >= 0) & (index < half.shape)).all():
             seeds[tuple(index)] = True
-    tubes = ((half > Structure.HEART) & (half <= Structure.ESOPHAGUS)) | (half == Structure.AIRWAYS)
-    near_seed = np.exp(-0.5 * (ndimage.distance_transform_edt(~seeds, spacing) / 7) ** 2)
-    near_tube = ndimage.distance_transform_edt(~tubes, spacing) < 9
-    weight = (240 * near_seed * seeds.any() + 6 * near_tube).astype(np.uint8)
-    for axis, count in enumerate(hu.shape):
-        weight = weight.take(np.arange(count) // 2, axis)
+    to_airways = distance_mm(half == Structure.AIRWAYS)
+    hilar = (distance_mm(np.isin(half, HILAR_VESSELS)) < 5) & (to_airways < 16)
+    near = np.maximum(np.exp(-0.5 * (distance_mm(seeds) / 7) ** 2), 0.4 * hilar)
+    to_vessels = distance_mm((half > Structure.HEART) & (half <= Structure.ESOPHAGUS))
+    weight = near + 0.03 * (np.minimum(to_vessels, to_airways) < 9)
+
     # Unlabelled soft tissue far from any seed is muscle or vessel, where no node grows.
-    soft_limit_hu = np.where(weight > 100, 90, FAT_BELOW_HU)
-    return weight * (np.isin(tissue.array, (0, UNTRACED)) & (hu > -250) & (hu < soft_limit_hu))
+    free = np.isin(tissue.array, (0, UNTRACED)) & (hu > AIR_BELOW_HU)
+    free &= hu < np.where(_doubled(near, hu.shape) > 0.35, 110, FAT_BELOW_HU)
+    # Narrow spaces, the hila above all, grow as many nodes as wide ones.
+    room = ndimage.gaussian_filter(free[::2, ::2, ::2].astype(np.float32), 3)
+    weight = 240 * weight * NARROW_ROOM / room.clip(NARROW_ROOM)
+    return _doubled(np.ceil(weight * (weight > 0.5)).astype(np.uint8), hu.shape) * free
+
+
+def _doubled(half: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return half[np.ix_(*(np.arange(count) // 2 for count in shape))]
 
 
 def _noise_block(hu: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,17 @@ import numpy as np
 from pipeline.anatomy.chest import Chest, find_chest
 from pipeline.anatomy.network import open_network
 from pipeline.anatomy.structures import Structure
-from pipeline.detection.network import (
-    Calibration,
-    NetworkMethod,
-    read_description,
-    write_description,
-)
+from pipeline.detection.network import NetworkMethod
+from pipeline.detection.network_folder import Calibration, Description, Member
 from pipeline.learning.dataset import Case, LabelledScan
-from pipeline.learning.held_out import Progress, ScanScore, folds_of, readable, score_folds
+from pipeline.learning.held_out import (
+    Progress,
+    ScanScore,
+    already_seen,
+    folds_of,
+    readable,
+    score_folds,
+)
 from pipeline.learning.network.calibration import calibrate, recalibrated
 from pipeline.learning.network.export import export, read_weights
 from pipeline.learning.network.loop import fit
@@ -34,22 +38,38 @@ class Plan:
     base: Path | None  # the network folder to fine-tune; None starts from random weights
 
 
+@dataclass(frozen=True)
+class Example:
+    case: Case
+    folder: Path  # of its PreparedScan
+    ct_digest: str
+
+
 def train_network(cases: Sequence[Case], out: Path, plan: Plan, progress: Progress) -> None:
     """Write a network folder, with its confidence calibrated out of fold."""
-    members = train_folds(cases, plan, progress)
-    scores = score_folds(cases, _uncalibrated(members), progress, simulate=False)
-    out.mkdir(parents=True, exist_ok=True)
-    names = [f"fold{fold}.onnx" for fold in members]
-    for member, name in zip(members.values(), names, strict=True):
-        shutil.copyfile(member, out / name)
+    examples = prepare_all(cases, plan, progress)
+    members = _train_folds(examples, plan, progress)
+    unseen = [e.case for e in examples if e.ct_digest not in members[e.case.fold].trained_on]
+    scores = score_folds(unseen, _uncalibrated(members), progress, simulate=False)
     calibration = calibrate([score.detections for score in scores], _base_calibration(plan))
-    write_description(out, names, calibration)
+    out.mkdir(parents=True, exist_ok=True)
+    named = [replace(member, file=f"fold{fold}.onnx") for fold, member in members.items()]
+    for member, copy in zip(members.values(), named, strict=True):
+        shutil.copyfile(member.file, out / copy.file)
+    Description(calibration, named).write(out)
 
 
 def cross_validate_network(
     cases: Sequence[Case], plan: Plan, progress: Progress, *, simulate: bool
 ) -> list[ScanScore]:
-    members = train_folds(cases, plan, progress)
+    examples = prepare_all(cases, plan, progress)
+    for fold, start in _starts(examples, plan).items():
+        seen = {*(start.trained_on if start else ())}
+        seen |= {example.ct_digest for example in examples if example.case.fold != fold}
+        for example in examples:
+            if example.case.fold == fold and example.ct_digest in seen:
+                raise already_seen(example.case)
+    members = _train_folds(examples, plan, progress)
     scores = score_folds(cases, _uncalibrated(members), progress, simulate=simulate)
     return calibrated_by_other_folds(scores, _base_calibration(plan))
 
@@ -71,15 +91,21 @@ def calibrated_by_other_folds(scores: list[ScanScore], fallback: Calibration) ->
     ]
 
 
-def train_folds(cases: Sequence[Case], plan: Plan, progress: Progress) -> dict[int, Path]:
-    """For each fold, the ONNX file of the network that never saw it."""
-    starts = read_description(plan.base)[0] if plan.base else []
-    prepared = prepare_all(cases, plan, progress)
+def _starts(examples: Sequence[Example], plan: Plan) -> dict[int, Member | None]:
+    """Each fold goes on from another of the base's networks, which keeps the ensemble varied."""
+    folds = folds_of([example.case for example in examples])
+    if not plan.base:
+        return dict.fromkeys(folds)
+    base = [replace(m, file=str(plan.base / m.file)) for m in Description.read(plan.base).members]
+    return dict(zip(folds, cycle(base), strict=False))
+
+
+def _train_folds(examples: Sequence[Example], plan: Plan, progress: Progress) -> dict[int, Member]:
     members = {}
-    for number, fold in enumerate(folds_of([case for case, _ in prepared])):
-        scans = [folder for case, folder in prepared if case.fold != fold]
-        start = starts[number % len(starts)] if starts else None
-        folder = fold_folder(plan.work, scans, start)
+    for fold, start in _starts(examples, plan).items():
+        others = [example for example in examples if example.case.fold != fold]
+        scans = [example.folder for example in others]
+        folder = fold_folder(plan.work, scans, Path(start.file) if start else None)
 
         def report(step: int, loss: float, fold: int = fold) -> None:
             progress(f"Fold {fold}: step {step} of {plan.steps}, loss {loss:.2f}")
@@ -89,11 +115,12 @@ def train_folds(cases: Sequence[Case], plan: Plan, progress: Progress) -> dict[i
             folder / "checkpoint.pt",
             steps=plan.steps,
             seed=fold,
-            start=read_weights(start) if start else None,
+            start=read_weights(Path(start.file)) if start else None,
             progress=report,
         )
-        members[fold] = folder / "network.onnx"
-        export(network, members[fold])
+        export(network, folder / "network.onnx")
+        seen = {example.ct_digest for example in others}.union(start.trained_on if start else ())
+        members[fold] = Member(str(folder / "network.onnx"), sorted(seen))
     return members
 
 
@@ -106,8 +133,8 @@ def fold_folder(work: Path, scans: Sequence[Path], start: Path | None) -> Path:
     return folder
 
 
-def prepare_all(cases: Sequence[Case], plan: Plan, progress: Progress) -> list[tuple[Case, Path]]:
-    prepared: list[tuple[Case, Path]] = []
+def prepare_all(cases: Sequence[Case], plan: Plan, progress: Progress) -> list[Example]:
+    prepared: list[Example] = []
     for case, scan in readable(cases, progress):
         progress(f"Preparing {case.name} ({len(prepared) + 1} of {len(cases)})")
         folder = plan.work / "prepared" / scan.digest
@@ -116,7 +143,7 @@ def prepare_all(cases: Sequence[Case], plan: Plan, progress: Progress) -> list[t
                 chest = find_chest(scan.ct)
                 labelled = scan if scan.has_anatomy else _with_model_anatomy(scan, chest, plan)
                 prepare(labelled, chest).save(folder)
-            prepared.append((case, folder))
+            prepared.append(Example(case, folder, scan.ct_digest))
         except Refusal as refusal:
             if refusal.reason.code is Code.BAD_MODEL:
                 raise
@@ -134,11 +161,12 @@ def _with_model_anatomy(scan: LabelledScan, chest: Chest, plan: Plan) -> Labelle
     return replace(scan, labels=scan.labels.with_array(np.where(labels > 0, labels, anatomy)))
 
 
-def _uncalibrated(members: dict[int, Path]) -> dict[int, NetworkMethod]:
+def _uncalibrated(members: dict[int, Member]) -> dict[int, NetworkMethod]:
     return {
-        fold: NetworkMethod((open_network(path),), Calibration()) for fold, path in members.items()
+        fold: NetworkMethod((open_network(Path(member.file)),), Calibration())
+        for fold, member in members.items()
     }
 
 
 def _base_calibration(plan: Plan) -> Calibration:
-    return read_description(plan.base)[1] if plan.base else Calibration()
+    return Description.read(plan.base).calibration if plan.base else Calibration()
