@@ -18,14 +18,17 @@ _REACH_MM = 30.0  # from a lone seed: half the long axis of the largest discrete
 _MARGIN_MM = 3.0  # around the prior, so that the surface never meets the edge of the patch
 _DENOISING_MM = 0.9
 _SEED_RADIUS_MM = 2.5
-_FAT_HU = -90.0  # the lower border is halfway from the node to this
+_FAT_HU = -110.0  # the lower border is halfway from the node to this
 _BRIGHTER_HU = 55.0  # this much above the node is enhanced blood or bone
-_FULL_SPEED_HU = 30.0  # this far from either border, the surface moves at full speed
-_CURVATURE_WEIGHT = 0.8  # at full speed, the surface stops at a neck of about 3 mm
+_FULL_SPEED_HU = 20.0  # this far from either border, the surface moves at full speed
+_CURVATURE_WEIGHT = 0.3  # more, and small noisy nodes shrink to nothing
 _MAX_ITERATIONS = 150
 _SETTLED_RMS = 0.01
 _RAYS = 128
-_RAY_SLACK = 1.25  # a ray this much longer than the fitted ellipsoid has left the node
+_RAY_SLACK = 1.2  # this far beyond the fitted ellipsoid, the surface has left the node
+_RAY_STOP_SPEED = 0.7  # rays also stop at the faint line between a node and its neighbour
+_SOUND_RAYS = 0.3  # at least this share of rays, the shortest, end at the node's own border
+_LONGEST_RAY = 1.4  # times the longest of those
 _FITTING_ROUNDS = 3
 
 
@@ -38,7 +41,7 @@ def segment_from_seed(scan: Volume, seed_lps_mm: ArrayLike) -> Volume:
     patch = scan.linear(Grid.covering(seed - _REACH_MM, seed + _REACH_MM, SPACING_MM), fill=AIR_HU)
     start = _seed_distance(patch.grid, seed)
     speed = _tissue_speed(patch.array, start < 0)
-    speed = np.minimum(speed, _ray_prior(speed))
+    speed = np.minimum(speed, np.where(start < 0, 1, _ray_prior(speed)))
     return onto_scan(patch.with_array(_evolve(start, speed)), scan.grid)
 
 
@@ -81,13 +84,13 @@ def _ray_prior(speed: np.ndarray) -> np.ndarray:
     """Positive within an ellipsoid fitted to where rays from the patch's centre leave the node."""
     rays = np.random.default_rng(0).normal(size=(_RAYS // 2, 3))
     rays = np.concatenate([rays, -rays]) / np.tile(np.linalg.norm(rays, axis=1), 2)[:, None]
-    steps = np.arange(1, _REACH_MM / SPACING_MM, 0.5)
+    steps = np.arange(2, _REACH_MM / SPACING_MM, 0.5)
     centre = (np.array(speed.shape) - 1) / 2
     for _ in range(_FITTING_ROUNDS):
         points = centre + rays[:, None] * steps[:, None]
-        left = ndimage.map_coordinates(speed, np.moveaxis(points, -1, 0), order=1, cval=-1) < 0
+        left = ndimage.map_coordinates(speed, np.moveaxis(points, -1, 0), order=1, cval=-1) < _RAY_STOP_SPEED
         length = np.where(left.any(1), steps[left.argmax(1)], steps[-1])
-        ends = centre + rays * np.minimum(length, _RAY_SLACK * np.quantile(length, 0.7))[:, None]
+        ends = centre + rays * np.minimum(length, _LONGEST_RAY * np.quantile(length, _SOUND_RAYS))[:, None]
         centre = ends.mean(0)
     # Points spread over an ellipsoid have a third of each squared semi-axis as their variance.
     form = np.linalg.inv(3 * np.cov(ends.T))
