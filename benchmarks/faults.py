@@ -33,6 +33,8 @@ from tests.nodes import ct
 from tests.peers import free_port, is_listening, wait_until
 
 SLICES = 12
+STEPS_PER_SERIES = SLICES + 6  # acknowledgements and log lines
+LONGEST_LIFE_S = 20
 DISK = "256m"
 MIN_FREE_MB = 16
 FAULT_S = 6  # how long the disk stays full
@@ -47,6 +49,7 @@ class Run:
         self.port, self.pacs_port = free_port(), free_port()
         self.acknowledged: list[str] = []
         self.events: Counter[str] = Counter()
+        self.interrupted: Counter[str] = Counter()
         self.stores: list[StandInPacs] = []
         self.allowance = threading.Semaphore(0)  # keeps the senders busy until the last fault
 
@@ -89,10 +92,23 @@ class Run:
                 self.start_pacs()
             elif kill == 3 * kills // 4:
                 self.fill_disk()
-            time.sleep(dice.uniform(0, 4))
+            self.let_work(dice.uniform(0, 1.5 * STEPS_PER_SERIES * series / kills))
             self.node.kill()
             self.node.wait()
+            self.interrupted.update(
+                row[0] for row in self.query("SELECT DISTINCT state FROM series")
+            )
             self.start_node()
+
+    def let_work(self, steps: float) -> None:
+        """Counted in work done, so that kills fall in every stage on a slow machine too."""
+
+        def done() -> int:
+            return len(self.acknowledged) + (self.scratch / "node.log").read_bytes().count(b"\n")
+
+        goal, deadline = done() + steps, time.monotonic() + LONGEST_LIFE_S
+        while done() < goal and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def fill_disk(self) -> None:
         """To the last byte, so that the ledger cannot be written either."""
@@ -104,7 +120,8 @@ class Run:
         filler.unlink()
 
     def query(self, sql: str) -> list[tuple[str, ...]]:
-        with closing(sqlite3.connect(self.disk / "node" / "ledger.sqlite", timeout=30)) as ledger:
+        uri = f"file:{self.disk}/node/ledger.sqlite?mode=ro"  # so the node finds it as it left it
+        with closing(sqlite3.connect(uri, timeout=30, uri=True)) as ledger:
             return ledger.execute(sql).fetchall()
 
     def size(self) -> tuple[float, int, int]:
@@ -162,6 +179,7 @@ def main() -> None:
             subprocess.run(["umount", "--lazy", run.disk], check=True)
     print(f"{count} series through {options.kills} kills, then {4 * step} through none")
     print(f"{len(run.acknowledged)} instances acknowledged; senders met: {dict(+run.events)}")
+    print(f"kills that found a series in each state: {dict(run.interrupted)}")
     print(f"(MB, threads, files) after each {step} series: {sizes}")
     verdicts["memory grew"] = int(sizes[-1][0] - sizes[1][0] > MAX_GROWTH_MB)
     for name, value in verdicts.items():

@@ -43,5 +43,6 @@ def demo(
         say(f"  {count:3} x {name.removesuffix(' Storage')}")
     print_findings(console, read_record(out))
     known = ", ".join(f"{node.station} {node.short_axis_mm:g} mm" for node in DEFAULT_NODES)
-    say(f"\nThe phantom was made with these nodes: {known}.")
+    say("")
+    say(f"The phantom was made with these nodes: {known}.")
     say(f"Summary picture: {out / 'summary.png'}", "bold")

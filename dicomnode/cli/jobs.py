@@ -1,8 +1,6 @@
 """`mediastinode jobs`: what the node has done, and what it should do again."""
 
-import getpass
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -78,7 +76,7 @@ def show(
         found = case(ledger, series_id)
         series, deliveries = found.series, progress(ledger, found.series)
         trail = audit_trail(ledger, series_id=series_id)[::-1]
-        ledger.audit(_operator(), "view", series_id)
+        ledger.audit(site.operator(), "view", series_id)
     if as_json:
         _print_json(asdict(found) | {"audit": [asdict(entry) for entry in trail]})
         return
@@ -110,7 +108,7 @@ def retry(
     from dicomnode.service import actions
 
     with _ledger(context, config, data_dir, series_id) as ledger:
-        actions.retry(ledger, series_id, _operator())
+        actions.retry(ledger, series_id, site.operator())
 
 
 @jobs.command()
@@ -125,7 +123,7 @@ def resend(
     from dicomnode.service import actions
 
     with _ledger(context, config, data_dir, series_id) as ledger:
-        actions.resend(ledger, series_id, _operator(), to)
+        actions.resend(ledger, series_id, site.operator(), to)
 
 
 @jobs.command()
@@ -136,7 +134,7 @@ def release(
     from dicomnode.service import actions
 
     with _ledger(context, config, data_dir, series_id) as ledger:
-        actions.release(ledger, series_id, _operator())
+        actions.release(ledger, series_id, site.operator())
 
 
 @jobs.command()
@@ -175,13 +173,6 @@ def _ledger(
         site.stop(str(error))
     except (sqlite3.DatabaseError, PermissionError) as error:
         site.stop(f"cannot use the ledger in {folder} as this user: {error}")
-
-
-def _operator() -> str:
-    try:
-        return f"{os.environ.get('SUDO_USER') or getpass.getuser()} (command line)"
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()} (command line)"
 
 
 def _row(series: "Series", deliveries: Sequence["Progress"]) -> tuple[str, ...]:

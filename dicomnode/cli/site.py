@@ -1,5 +1,7 @@
 """What `serve`, `check` and `jobs` share: the options that find the configuration."""
 
+import getpass
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -48,6 +50,14 @@ def stop(message: str, status: int = 1) -> NoReturn:
     for text in message.splitlines():
         typer.echo(f"error: {text}", err=True)
     raise typer.Exit(status)
+
+
+def operator() -> str:
+    """Who is at the command line, for the audit trail."""
+    try:
+        return f"{os.environ.get('SUDO_USER') or getpass.getuser()} (command line)"
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()} (command line)"
 
 
 def _named(addresses: Sequence[str]) -> dict[str, str]:

@@ -69,16 +69,13 @@ class Acquisitions:
         with self._lock:
             stacks = self._find_stacks(owner_id, tuple(fingerprint[0]))
         rows = self._ledger.family(owner_id)
-        pairs = []
-        for stack in stacks:
-            anchors = set(_anchors(stack))
-            row = next((row for row in rows if row.anchor in anchors), None) or next(
-                (row for row in rows if row.anchor is None), None
-            )
-            if row:
-                rows.remove(row)
-            pairs.append((row, stack))
-        return pairs
+        anchors = [set(_anchors(stack)) for stack in stacks]
+        # New rows, and those whose slice retention took, go to the stacks that have none.
+        spare = (row for row in rows if not any(row.anchor in each for each in anchors))
+        return [
+            (next((row for row in rows if row.anchor in own), None) or next(spare, None), stack)
+            for stack, own in zip(stacks, anchors, strict=True)
+        ]
 
     def _read_stacks(self, owner_id: int, _fingerprint: tuple[object, ...]) -> list[Stack]:
         rows = self._ledger.execute(

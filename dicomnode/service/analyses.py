@@ -77,7 +77,6 @@ class Analyses:
         self._paused_until = 0.0
         self.is_out_of_order = False
         self.drafts: dict[int, Draft] = {}
-        self.failures: dict[int, Reason] = {}  # queued only to have that picture drawn
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)
@@ -98,6 +97,7 @@ class Analyses:
         return [self._ledger.series(series_id) for series_id in done]
 
     def start(self, series: Series, stack: Stack) -> None:
+        """A series that was queued with a reason only has its "not analysed" picture drawn."""
         history = revisions(self._ledger, series.id)
         earlier = [revision for revision in history if revision.analysed]
         cause = Cause.FIRST if not history else Cause.RETRY if series.forced else Cause.LATE_IMAGES
@@ -114,10 +114,10 @@ class Analyses:
         with self._ledger.transaction():
             if self._ledger.series(series.id).state is not State.QUEUED:
                 return
-            self._ledger.advance(series.id, Event.START)
+            self._ledger.advance(series.id, Event.START, series.reason)
             self._ledger.update(series.id, {"started_at": self._ledger.now(), "analysed_at": None})
         self.discard_draft(series.id)
-        self._submit(series.id, job, stack, cause, self.failures.pop(series.id, None))
+        self._submit(series.id, job, stack, cause, series.reason)
 
     def collect(self, series: Series) -> None:
         """Take a finished job's outcome. If the ledger cannot be written, this is tried again."""
@@ -181,7 +181,7 @@ class Analyses:
             if has_hung or series.attempts + 1 >= _ATTEMPTS:
                 return False
             self._ledger.update(series.id, {"attempts": series.attempts + 1})
-        self._ledger.advance(series.id, Event.INTERRUPT)
+        self._ledger.advance(series.id, Event.INTERRUPT, series.reason)
         return True
 
     def _is_short_of_space(self) -> bool:

@@ -1,6 +1,7 @@
 """Deliver what is due to one destination. Each has a courier, so a dead one delays no other."""
 
 import logging
+import sqlite3
 import threading
 from collections.abc import Sequence
 
@@ -15,7 +16,7 @@ from dicomnode.service import commitment, outbox
 from dicomnode.service.dialing import Unreachable, accepts, dial
 from dicomnode.service.ledger import NODE, Ledger
 from dicomnode.service.links import Answer, Verdict, c_store, web_link
-from dicomnode.service.logs import log
+from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
 from dicomnode.service.settings import DAY_S, NodeSettings
 from dicomnode.service.states import DeliveryState
@@ -53,6 +54,12 @@ class Courier:
                 self._send(self._parcels(batch))
             except (Unreachable, BadCertificate) as error:
                 self._note_outage(str(error))
+            except sqlite3.OperationalError:
+                raise
+            except Exception as error:  # a damaged file, say, which must not block the queue
+                log_fault("delivery_tripped", error, series=batch[0].series_id)
+                for delivery in filter(self._is_still_owed, batch):
+                    self._record(delivery, Verdict(Answer.LATER, "the node met a fault"))
 
     def _due(self, state: DeliveryState, limit: int = -1) -> list[Delivery]:
         return self._select(

@@ -135,7 +135,7 @@ class Intake:
         if not series:
             return True
         known = self._ledger.execute(
-            "SELECT checksum FROM instances WHERE series_id = ? AND sop_instance_uid = ?",
+            "SELECT checksum, path FROM instances WHERE series_id = ? AND sop_instance_uid = ?",
             series.id,
             header.sop_instance_uid,
         )
@@ -143,8 +143,11 @@ class Intake:
             if series.has_images and series.instance_count >= MAX_INSTANCES:
                 raise Refusal(Code.TOO_LARGE, f"A series may have {MAX_INSTANCES} instances.")
             return True
-        # A resend changes nothing, unless it may mend a series that could not be read.
-        return known[0][0] != checksum and self._was_unreadable(series)
+        # A resend changes nothing, unless it may mend what was dropped or could not be read.
+        ((known_checksum, path),) = known
+        if known_checksum == checksum or why_ineligible(header):
+            return False
+        return path is None or self._was_unreadable(series)
 
     def _was_unreadable(self, series: Series) -> bool:
         return bool(

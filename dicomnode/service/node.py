@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from dicomnode.results import Record
 
 _TICK_S = 0.1
-_RETENTION_TICK_S = 60
 # Together under systemd's default of 90 s. What does not finish is done at the next start.
 _DRAIN_SENDERS_S, _DRAIN_JOBS_S, _DRAIN_DELIVERIES_S = 10, 60, 10
 _PACS_THREADS = 2  # for counts, and as many for priors
@@ -93,7 +92,11 @@ class Node:
 
     def listen(self) -> int:
         """Open the DICOM port, and return its number."""
-        self._listener = Listener(self.settings.dicom, self.intake, self.ledger, self.metrics)
+        dicom = self.settings.dicom
+        try:
+            self._listener = Listener(dicom, self.intake, self.ledger, self.metrics)
+        except OSError as error:
+            raise OSError(f"DICOM port {dicom.host}:{dicom.port}: {error.strerror}") from None
         self.scheduler.open_series = self._listener.open_series
         return self._listener.port
 
@@ -105,7 +108,7 @@ class Node:
             raise
         self._loops = [
             Loop("scheduler", self.scheduler.tick, _TICK_S, self._stopping),
-            Loop("retention", self.retention.tick, _RETENTION_TICK_S, self._stopping),
+            Loop("retention", self.retention.tick, self.retention.interval_s, self._stopping),
             *(
                 Loop(f"delivery to {c.name}", c.tick, _TICK_S, self._stopping)
                 for c in self.couriers
@@ -184,7 +187,7 @@ class Node:
         ledger = self.ledger
         with ledger.transaction():
             for series in ledger.select("state = ?", State.ANALYSING):
-                ledger.advance(series.id, Event.INTERRUPT)
+                ledger.advance(series.id, Event.INTERRUPT, series.reason)
             ledger.execute("UPDATE series SET due_at = 0 WHERE state = ?", State.WAITING)
             # A commitment report may have come while nobody was listening.
             ledger.execute(

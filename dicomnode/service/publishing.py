@@ -64,11 +64,11 @@ class Publisher:
         outbox.replace(ledger, series.id)
         self._send(series, draft.stack, self._record(series, draft))
 
-    def restore(self, series: Series, stack: Stack, latest: Revision) -> None:
+    def restore(self, series: Series, stack: Stack | None, latest: Revision) -> None:
         """Images came, but none that the results lack. Whoever sent them may want the results."""
         self._ledger.advance(series.id, Event.PUBLISH)
         was_owed = self._ledger.execute("SELECT 1 FROM deliveries WHERE series_id = ?", series.id)
-        if not was_owed and latest.has_objects:
+        if stack and not was_owed and latest.has_objects:
             self._send(series, stack, latest)
         outbox.settle(self._ledger, series.id)
 

@@ -50,7 +50,7 @@ def rehearse(
             images = ct_datasets(make_scan())  # while the worker loads its models
             send(images, address)
             say(f"Sent a phantom CT of {len(images)} images by C-STORE. Analysing...")
-            shutil.copytree(_await_results(node), out, dirs_exist_ok=True)
+            _copy_files(_await_results(node), out)
     return pacs.received
 
 
@@ -72,3 +72,10 @@ def _await_results(node: Node) -> Path:
         why = f": {series.reason.code}: {series.reason.message}" if series.reason else ""
         raise RehearsalFailed(f"the series is {series.state}{why}")
     return case(node.ledger, series.id).revisions[-1].folder
+
+
+def _copy_files(folder: Path, out: Path) -> None:
+    """Not their owner-only modes, which `copytree` would also give to `out` itself."""
+    for path in folder.rglob("*.*"):
+        (copy := out / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)

@@ -38,6 +38,9 @@ class Retention:
         self._ledger = ledger
         self._folder = folder
         self._swept_at = -float("inf")
+        # It reads the whole worklist, so it runs no more often than its shortest time needs.
+        shortest_s = min(settings.storage.images_days, settings.storage.results_days) * DAY_S
+        self.interval_s = min(max(shortest_s / 10, 1), 3600)
 
     def tick(self) -> None:
         storage = self._settings.storage
@@ -69,7 +72,7 @@ class Retention:
             "DELETE FROM instances WHERE series_id = ? RETURNING path", owner_id
         )
         for series in self._ledger.family(owner_id):
-            self._ledger.update(series.id, {"has_images": False, "anchor": None})
+            self._ledger.update(series.id, {"has_images": False})
         paths = [self._folder.root / path for (path,) in rows if path]
         if paths:
             self._ledger.audit(NODE, "delete", owner_id, f"{len(paths)} images")

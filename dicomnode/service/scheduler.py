@@ -101,7 +101,6 @@ class Scheduler:
     def _judge(self, series: Series) -> None:
         if series.state is State.RECEIVING:
             self._analyses.discard_draft(series.id)
-            self._analyses.failures.pop(series.id, None)
         quiet_s = self._ledger.now() - max(series.last_received_at, self._started_at)
         evidence = Evidence(quiet_s=quiet_s, sealed=series.sealed, missing=self._missing(series))
         verdict = decide(evidence, self._settings.completion)
@@ -109,7 +108,8 @@ class Scheduler:
             return
         self._acquisitions.allot(series)
         if not (stack := self._acquisitions.stack_of(series)):
-            self._skip(series, _MERGED)
+            if not self._restore(series, None):
+                self._skip(series, _MERGED)
         elif series.forced:
             self._proceed(series, stack, quiet_s)
         elif reason := routing.why_not_routed(self._publisher.rule_for(series, stack)):
@@ -149,8 +149,7 @@ class Scheduler:
                 self._skip(series, reason)
             case GiveUp(reason) if not (draft and draft.outcome.reason):
                 with self._unchanged(series):
-                    self._ledger.advance(series.id, Event.COMPLETE)
-                self._analyses.failures[series.id] = reason
+                    self._ledger.advance(series.id, Event.COMPLETE, reason)
             case _:
                 self._proceed(series, stack, evidence.quiet_s)
 
@@ -188,12 +187,16 @@ class Scheduler:
         # A PACS that holds fewer than the node does is still receiving, and settles nothing.
         return count - series.instance_count if count and count >= series.instance_count else None
 
-    def _restore(self, series: Series, stack: Stack) -> bool:
+    def _restore(self, series: Series, stack: Stack | None) -> bool:
         """Keep the results if they are of these slices, or of more: retention took the rest."""
         latest = next(reversed(revisions(self._ledger, series.id)), None)
         if not latest or not latest.analysed:
             return False
-        if stack.digest != latest.stack_digest and len(stack.slices) >= latest.slice_count:
+        if (
+            stack
+            and stack.digest != latest.stack_digest
+            and len(stack.slices) >= latest.slice_count
+        ):
             return False
         with self._unchanged(series):
             self._publisher.restore(series, stack, latest)

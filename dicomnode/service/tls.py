@@ -1,4 +1,4 @@
-"""TLS 1.2 and newer, as the BCP 195 profile of PS3.15 asks."""
+"""TLS 1.2 and newer, in and out."""
 
 import ssl
 from collections.abc import Iterator

@@ -210,6 +210,15 @@ def test_a_good_copy_mends_an_unreadable_series(bench):
     )
 
 
+def test_a_good_copy_takes_the_place_of_an_image_that_was_dropped(bench):
+    images = ct()
+    del images[5].ImagePositionPatient
+    series = bench.analyse(images)
+    assert bench[series].reason.code is Code.SLICE_GAP
+    bench.analyse(ct())
+    assert (bench[series].state, bench[series].instance_count) == (State.DONE, 12)
+
+
 def test_an_upload_starts_at_once_and_is_sent_nowhere_until_a_pacs_sends_it(routed, pacs):
     series = routed.receive(sharp(), Sender("alice", Origin.UPLOAD))
     routed.node.intake.seal([series])

@@ -106,6 +106,16 @@ def test_an_object_that_makes_the_destination_abort_holds_up_no_other(routed, pa
     assert states(routed, series) == ["pending", "delivered", "delivered"]
 
 
+def test_a_result_that_was_damaged_on_disk_holds_up_no_other_series(routed, pacs):
+    pacs.answer = lambda _: 0xA700
+    damaged, good = routed.analyse(ct()), routed.analyse(ct("b", PatientID="B"))
+    path = case(routed.ledger, damaged).deliveries[0].path
+    path.write_bytes(path.read_bytes()[:140])
+    pacs.answer = lambda _: 0
+    routed.pass_time(300)
+    assert (routed[damaged].state, routed[good].state) == (State.DELIVERING, State.DONE)
+
+
 def test_a_revision_replaces_results_not_yet_sent(routed, pacs):
     pacs.answer = lambda _: 0xA700
     images = ct(slices=15)

@@ -71,6 +71,16 @@ def test_a_resend_after_retention_makes_no_second_result(routed, pacs, count):
     assert not files(routed.node.folder.spool)
 
 
+@pytest.mark.parametrize("resent", [slice(24), slice(12, 24), slice(13, 24)])
+def test_phases_keep_their_rows_when_they_are_resent_after_retention(bench, resent):
+    late = {"AcquisitionNumber": 2, "AcquisitionTime": "120100"}
+    phases = ct() + ct("b", SeriesInstanceUID=ct()[0].SeriesInstanceUID, **late)
+    bench.analyse(phases)
+    age(bench, 8)
+    bench.analyse(phases[resent])
+    assert [(row.state, row.revision) for row in bench.ledger.select("1")] == [("done", 1)] * 2
+
+
 def test_old_files_that_a_crash_left_unrecorded_are_swept(bench):
     bench.receive(ct())
     (folder,) = bench.node.folder.spool.iterdir()

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pytest
 import requests
 from pydicom import dcmread
 
@@ -82,6 +83,19 @@ def test_a_destination_that_hangs_times_out(make_bench, pacs):
     deliveries = case(bench.ledger, bench.analyse(ct())).deliveries
     woken.set()
     assert {(each.state, each.attempts) for each in deliveries} == {("pending", 1)}
+
+
+def test_one_setting_moves_the_jobs_to_a_dask_cluster(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr("dicomnode.service.analyses.warm_up", str)
+    options = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster:
+        settings = node_settings(tmp_path, analysis={"scheduler": cluster.scheduler_address})
+        with Node(settings, analyst=Analyst(cheap_run, cheap_fail)) as node:
+            hand_in(node, ct())
+            wait_until(lambda: node.ledger.series(1).state is State.DONE)
+        assert cluster.workers[0].state.executed_count == 1
 
 
 def test_a_drain_finishes_and_delivers_the_running_job(tmp_path, pacs):
