@@ -35,7 +35,7 @@ def load(
 ) -> "Settings":
     from dicomnode.configuration import ConfigurationError, load_settings
 
-    given = {
+    given: dict[Key, object] = {
         ("data_dir",): data_dir and data_dir.expanduser().absolute(),
         **{("destinations", name, "address"): to for name, to in _named(send_to or ()).items()},
         **(options or {}),

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pydicom.dataset import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
-from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from dicomnode.service import outbox
 from dicomnode.service.ledger import NODE, Ledger
 from dicomnode.service.logs import log
+from dicomnode.service.sop_classes import COMMITMENT, COMMITMENT_INSTANCE
 from dicomnode.service.states import DeliveryState
 from dicomnode.service.worklist import Delivery
 
@@ -27,8 +27,8 @@ def request(association: Association, transaction_uid: str, objects: Sequence[Da
     status, _ = association.send_n_action(
         information,
         _REQUEST_COMMITMENT,
-        StorageCommitmentPushModel,
-        StorageCommitmentPushModelInstance,
+        COMMITMENT,
+        COMMITMENT_INSTANCE,
     )
     return status.get("Status") == 0
 

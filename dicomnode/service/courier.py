@@ -10,7 +10,6 @@ from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import generate_uid
 from pynetdicom import evt
-from pynetdicom.sop_class import StorageCommitmentPushModel
 
 from dicomnode.service import commitment, outbox
 from dicomnode.service.dialing import Unreachable, accepts, dial
@@ -19,6 +18,7 @@ from dicomnode.service.links import Answer, Verdict, c_store, web_link
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
 from dicomnode.service.settings import DAY_S, NodeSettings
+from dicomnode.service.sop_classes import COMMITMENT
 from dicomnode.service.states import DeliveryState
 from dicomnode.service.tls import BadCertificate
 from dicomnode.service.worklist import Delivery
@@ -86,7 +86,7 @@ class Courier:
         )
 
     def _parcels(self, batch: Sequence[Delivery]) -> list[Parcel]:
-        parcels = []
+        parcels: list[Parcel] = []
         for delivery in batch:
             try:
                 identity = dcmread(delivery.path, specific_tags=["SOPClassUID", "SOPInstanceUID"])
@@ -116,12 +116,12 @@ class Courier:
     def _send_by_dimse(self, parcels: Sequence[Parcel]) -> None:
         classes = {identity.SOPClassUID for _, identity in parcels}
         if self._destination.commitment:
-            classes.add(StorageCommitmentPushModel)
+            classes.add(COMMITMENT)
         handlers = [(evt.EVT_N_EVENT_REPORT, commitment.take_report, [self._ledger])]
         ae_title = self._settings.dicom.ae_title
         with dial(ae_title, self._destination, sorted(classes), handlers) as association:
             self._note_contact(parcels)
-            commits = accepts(association, StorageCommitmentPushModel)
+            commits = accepts(association, COMMITMENT)
             stored = []
             for delivery, identity in parcels:
                 if not self._is_still_owed(delivery):
@@ -179,8 +179,13 @@ class Courier:
             outbox.conclude(self._ledger, delivery, DeliveryState.EXPIRED, verdict.error)
         else:
             if verdict.error != delivery.error and not self._is_down:
-                fields = {"series": delivery.series_id, "destination": self.name}
-                log("delivery_postponed", logging.WARNING, **fields, cause=verdict.error)
+                log(
+                    "delivery_postponed",
+                    logging.WARNING,
+                    series=delivery.series_id,
+                    destination=self.name,
+                    cause=verdict.error,
+                )
             outbox.postpone(self._ledger, delivery, verdict.error)
 
     def _note_contact(self, parcels: Sequence[Parcel]) -> None:

@@ -8,12 +8,14 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from dicomnode.service.ledger import FILE_NAME
+
 _OWNER_ONLY_FOLDER = 0o700
 _OWNER_ONLY_FILE = 0o600
 
 
 class FolderInUse(Exception):
-    """Another node holds the data folder."""
+    """Another node holds the data folder, or something else has its files there."""
 
 
 class DataFolder:
@@ -25,6 +27,10 @@ class DataFolder:
         self.results = root / "results"
         self.work = root / "work"
         self._folders = threading.Lock()  # keeps a folder from being removed as it gets a file
+        ours = (self.spool, self.results, self.work)
+        taken = [folder for folder in ours if any(folder.glob("*"))]
+        if taken and not (root / FILE_NAME).exists():  # the node deletes from these
+            raise FolderInUse(f"{taken[0]} holds files that no ledger knows: use another folder")
         root.mkdir(_OWNER_ONLY_FOLDER, parents=True, exist_ok=True)
         self._lock = os.open(root / "lock", os.O_CREAT | os.O_RDWR, _OWNER_ONLY_FILE)
         try:
@@ -33,7 +39,7 @@ class DataFolder:
             os.close(self._lock)
             raise FolderInUse(f"another node is running on {root}") from None
         shutil.rmtree(self.work, ignore_errors=True)
-        for folder in (self.spool, self.results, self.work):
+        for folder in ours:
             folder.mkdir(_OWNER_ONLY_FOLDER, exist_ok=True)
         _sync(root)
 

@@ -201,9 +201,9 @@ class Intake:
             {
                 "series_id": series.id,
                 "sop_instance_uid": header.sop_instance_uid,
-                "path": path and self._folder.relative(path),
+                "path": self._folder.relative(path) if path else None,
                 "checksum": checksum,
-                "header": path and header.to_json(),
+                "header": header.to_json() if path else None,
             },
         )
         is_first = not self._ledger.execute(

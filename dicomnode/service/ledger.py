@@ -98,7 +98,7 @@ class Series:
             "warnings": tuple(map(Code, row["warnings"].split())),
             **{flag: bool(row[flag]) for flag in ("has_images", "sealed", "forced")},
         }
-        return cls(*map(values.__getitem__, cls.__dataclass_fields__))
+        return cls(*map(values.__getitem__, cls.__dataclass_fields__))  # type: ignore[arg-type]
 
 
 def reason_of(row: sqlite3.Row) -> Reason | None:

@@ -17,7 +17,6 @@ from pynetdicom import build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.presentation import PresentationContext
-from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
 from dicomnode.reading import CT_CLASSES, TRANSFER_SYNTAXES
 from dicomnode.reading.limits import MAX_INSTANCE_BYTES
@@ -28,6 +27,7 @@ from dicomnode.service.ledger import Ledger, Origin
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
 from dicomnode.service.settings import Caller, DicomSettings
+from dicomnode.service.sop_classes import COMMITMENT, VERIFICATION
 from dicomnode.service.storing import StoreService
 from dicomnode.service.tls import server_context
 from dicomnode.service.transport import Server, hang_up, tune
@@ -66,7 +66,7 @@ class Listener:
         self._note_rejection = lru_cache(self._record_rejection)
         self._entity = new_entity(settings.ae_title, settings.idle_seconds)
         self._entity.maximum_associations = sys.maxsize  # `_admit` counts, and leaves out probes
-        self._entity.add_supported_context(Verification)
+        self._entity.add_supported_context(VERIFICATION)
         self._server = self._entity.make_server(
             (settings.host, settings.port),
             ssl_context=server_context(settings.tls) if settings.tls else None,
@@ -165,7 +165,8 @@ class Listener:
         with self._lock:
             visit = self._visits.pop(event.assoc, None)
         if event.assoc.requestor.primitive is None:
-            event.assoc.dul.to_user_queue.put(None)  # or its thread waits on for a request
+            # As if its wait for a request had run out, which would take another half minute.
+            event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
         # With an association for each image, the series' own entry says enough.
         elif visit and (visit.tally.total() > 1 or visit.tally.keys() - Fate):
             counts = ", ".join(f"{count} {what}" for what, count in sorted(visit.tally.items()))
@@ -206,9 +207,9 @@ def _contexts_for(proposed: list[PresentationContext]) -> list[PresentationConte
     for sop_class, syntaxes in offers.items():
         known = TRANSFER_SYNTAXES if sop_class in CT_CLASSES else AllTransferSyntaxes
         usable = sorted((each for each in syntaxes if each in known), key=_LOSSY.__contains__)
-        if sop_class == Verification or "Storage" in sop_class.name or _is_unlisted(sop_class):
+        if sop_class == VERIFICATION or "Storage" in sop_class.name or _is_unlisted(sop_class):
             contexts.append(build_context(sop_class, [*usable] or [known[0]]))
-            if sop_class == StorageCommitmentPushModel:  # its report comes with the roles reversed
+            if sop_class == COMMITMENT:  # its report comes with the roles reversed
                 contexts[-1].scu_role, contexts[-1].scp_role = False, True
     return contexts
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from pydicom.dataset import Dataset
 from pynetdicom.association import Association
-from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind as FIND
-from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelMove as MOVE
 
 from dicomnode.service.dialing import Unreachable, accepts, dial
 from dicomnode.service.settings import PacsSettings
+from dicomnode.service.sop_classes import FIND, MOVE
 
 _PENDING = {0xFF00, 0xFF01}
 _MAX_MATCHES = 2000  # far more studies than a patient has: beyond it the PACS ignored the query

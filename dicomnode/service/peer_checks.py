@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 
 from pydicom import uid
-from pynetdicom.sop_class import StorageCommitmentPushModel, Verification
 
 from dicomnode.results import Kind
 from dicomnode.service import routing
 from dicomnode.service.checks import Problem
 from dicomnode.service.dialing import Peer, Unreachable, accepts, dial
 from dicomnode.service.links import web_link
-from dicomnode.service.pacs import FIND, MOVE
 from dicomnode.service.settings import Destination, NodeSettings, PacsSettings
+from dicomnode.service.sop_classes import COMMITMENT, FIND, MOVE, VERIFICATION
 from dicomnode.service.tls import BadCertificate
 
 # A server that only stores knows no search, and says so with one of these.
@@ -34,7 +33,7 @@ def check_destination(settings: NodeSettings, name: str) -> str:
         if any(routing.sends(rule, kind, name) for rule in rules)
     ]
     if destination.commitment:
-        classes.append(StorageCommitmentPushModel)
+        classes.append(COMMITMENT)
     return _check_classes(settings.dicom.ae_title, destination, classes)
 
 
@@ -44,9 +43,9 @@ def check_pacs(ae_title: str, pacs: PacsSettings) -> str:
 
 def _check_classes(ae_title: str, peer: Peer, classes: list[uid.UID]) -> str:
     try:
-        with dial(ae_title, peer, [Verification, *classes]) as association:
+        with dial(ae_title, peer, [VERIFICATION, *classes]) as association:
             if refused := [
-                each for each in [Verification, *classes] if not accepts(association, each)
+                each for each in [VERIFICATION, *classes] if not accepts(association, each)
             ]:
                 raise Problem(f"{peer.address} does not accept {_names(refused)}")
             if association.send_c_echo().get("Status") != 0:

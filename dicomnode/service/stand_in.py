@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from pynetdicom import AllStoragePresentationContexts, evt
-from pynetdicom.sop_class import Verification
 
 from dicomnode.service.dialing import new_entity
 from dicomnode.service.settings import Address
+from dicomnode.service.sop_classes import VERIFICATION
 from dicomnode.service.transport import tune
 
 AE_TITLE = "STAND-IN"
@@ -21,7 +21,7 @@ class StandInPacs:
         self.received: list[Path] = []
         self.entity = new_entity(AE_TITLE, _TIMEOUT_S)
         self.entity.supported_contexts = AllStoragePresentationContexts
-        self.entity.add_supported_context(Verification)
+        self.entity.add_supported_context(VERIFICATION)
         self.handlers: list[evt.EventHandlerType] = [
             (evt.EVT_CONN_OPEN, tune, [_TIMEOUT_S]),
             (evt.EVT_C_STORE, self.store),

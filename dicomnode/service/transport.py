@@ -33,11 +33,11 @@ class _Connection(AssociationSocket):
             return True
         if not self.event_queue.empty():
             return False
-        try:
-            return bool(select.select([self.socket], [], [], _POLL_S)[0])
-        except (OSError, TypeError, ValueError):  # it is closed
-            time.sleep(_POLL_S)
-            return False
+        with suppress(OSError, ValueError):  # it has just been closed
+            if connection := self.socket:
+                return bool(select.select([connection], [], [], _POLL_S)[0])
+        time.sleep(_POLL_S)
+        return False
 
     def recv(self, nr_bytes: int) -> bytearray:
         if nr_bytes > _PDU_TOLERANCE * MAX_PDU_BYTES:

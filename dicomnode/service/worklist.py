@@ -71,7 +71,7 @@ class Delivery:
     @classmethod
     def of(cls, row: sqlite3.Row, root: Path) -> "Delivery":
         values = dict(row) | {"path": root / row["path"], "state": DeliveryState(row["state"])}
-        return cls(*(values[name] for name in cls.__dataclass_fields__))
+        return cls(*(values[name] for name in cls.__dataclass_fields__))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

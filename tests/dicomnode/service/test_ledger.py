@@ -34,6 +34,13 @@ def test_a_second_node_on_the_folder_is_refused(bench, make_bench):
         make_bench()
 
 
+def test_a_folder_with_somebody_elses_work_in_it_is_left_alone(make_bench, tmp_path):
+    (thesis := tmp_path / "node" / "work" / "thesis").mkdir(parents=True)
+    with pytest.raises(FolderInUse, match="use another folder"):
+        make_bench()
+    assert thesis.exists()
+
+
 def test_a_later_migration_keeps_the_rows_and_an_older_node_then_refuses(tmp_path, monkeypatch):
     with closing(Ledger(tmp_path)) as ledger:
         ledger.audit("alice", "retry")
