@@ -34,6 +34,9 @@ from dicomnode.service.logs import log_fault
 from dicomnode.service.states import NotAllowed
 from pipeline.reasons import Refusal
 
+ROUTERS = tuple(
+    each.router for each in (login, status, worklist, case, review, downloads, upload, stow, users)
+)
 _STATUSES: dict[type[Exception], int] = {  # of errors whose message is fit to show
     NoSuchSeries: 404,
     NotAllowed: 409,
@@ -46,8 +49,8 @@ _STATUSES: dict[type[Exception], int] = {  # of errors whose message is fit to s
 def make_app(console: Console) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.console = console
-    for routes in (login, status, worklist, case, review, downloads, upload, stow, users):
-        app.include_router(routes.router)
+    for router in ROUTERS:
+        app.include_router(router)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     known = (HTTPException, RequestValidationError, ClientDisconnect, Refusal, *_STATUSES)
     for kind in (*known, Exception):

@@ -66,8 +66,11 @@ export class Viewer {
 
   press(key) {
     const steps = { ArrowUp: 1, ArrowDown: -1, PageUp: 10, PageDown: -10 };
-    const layer = $$("[data-key]", this.root).find((box) => box.dataset.key === key);
+    const layers = $$("[name=layer]", this.root);
+    const layer = layers.find((box) => box.dataset.key === key);
+    const isBare = !layers.some((box) => box.checked);
     if (key === "w") this.window.selectedIndex = (this.window.selectedIndex + 1) % this.window.length;
+    else if (key === "o") for (const box of layers) box.checked = isBare;
     else if (layer) layer.checked = !layer.checked;
     else if (!(key in steps)) return false;
     this.step(steps[key] ?? 0);
