@@ -40,6 +40,7 @@ RESPONSES = {
     Response.NOT_EVALUABLE: private("not-evaluable", "Not evaluable"),
 }
 
+_MEDIASTINAL_ZONES = {"upper", "aortopulmonary", "subcarinal", "lower"}
 _SITES = {code.value: code for code in codes.cid7600.concepts.values()}
 
 
@@ -50,7 +51,8 @@ def finding(lesion: Node | Mass) -> Code:
 def site(lesion: Node | Mass) -> Code:
     """The nearest standard code, which has neither the station's number nor its side."""
     if isinstance(lesion, Mass):
-        return codes.SCT.Mediastinum
+        zones = {STATIONS[name].zone for name in lesion.stations}
+        return codes.SCT.Mediastinum if zones & _MEDIASTINAL_ZONES else codes.SCT.Chest
     code = STATIONS[lesion.station].sct_code if lesion.station else None
     return _SITES[code] if code else codes.SCT.MediastinalLymphNode
 

@@ -16,7 +16,7 @@ STORE_FILE = "maps.npz"
 
 
 def save_maps(folder: Path, maps: Maps) -> None:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in (field.name for field in fields(maps)):
         if (volume := getattr(maps, name)) is None:
             continue
@@ -29,7 +29,7 @@ def save_maps(folder: Path, maps: Maps) -> None:
             f"{name}.values": flat[starts],
             f"{name}.runs": np.diff(starts, append=flat.size).astype(np.uint32),
         }
-    np.savez_compressed(folder / STORE_FILE, **arrays)
+    np.savez_compressed(folder / STORE_FILE, **arrays)  # type: ignore[arg-type]
 
 
 def load_maps(folder: Path) -> Maps:

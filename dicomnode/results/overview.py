@@ -28,6 +28,7 @@ _SHADES = (
 _HEIGHT_MM = 200.0  # from the neck to below the hila
 _MOST_WITH_STATION = 6  # more tags than these would hide the picture if each named its station
 _MARGIN_MM = 6.0
+_FADE_MM = 30.0  # at both sides, where the anatomy map cuts through the lungs
 _PADDING = 3  # voxels around a lesion, for its soft edge
 
 
@@ -44,10 +45,13 @@ def front_view(findings: Findings, size: tuple[int, int]) -> Image.Image:
         small = Image.fromarray((255 * shadow).astype(np.uint8))
         return small.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
 
+    columns = np.arange(anatomy.grid.shape[2]) * anatomy.grid.spacing_mm[2]
+    fade = np.clip(np.minimum(columns, columns[::-1]) / _FADE_MM, 0, 1)
     for structures, colour, opaque_mm in _SHADES:
         voxels = sum((anatomy.array == value.value).sum(1, dtype=np.uint16) for value in structures)
         depth_mm = ndimage.gaussian_filter(voxels * anatomy.grid.spacing_mm[1], 0.5)
-        paint(picture, projected(1 - np.exp(-depth_mm / opaque_mm), anatomy.grid), (0, 0), colour)
+        shadow = (1 - np.exp(-depth_mm / opaque_mm)) * fade
+        paint(picture, projected(shadow, anatomy.grid), (0, 0), colour)
     boxes = ndimage.find_objects(nodes.array)
     bounds: list[tuple[int, ...]] = []
     lesions = sorted(findings.lesions, key=lambda lesion: -lesion.volume_ml)  # small ones on top

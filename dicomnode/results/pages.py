@@ -37,14 +37,21 @@ _KEY_FIELD_AXES = 1.8  # a large mass gets this many long axes instead
 _SCALE_BAR_MM = 20
 
 
-def key_image(view: SliceView, record: Record, lesion: Node | Mass) -> Image.Image:
+def close_up(
+    view: SliceView, lesion: Node | Mass, outlined: Sequence[Node | Mass], least_field_mm: float
+) -> tuple[SliceView, Image.Image]:
     """One lesion on the slice where it was measured, magnified, with its calipers."""
-    z, row, column = view.scan.grid.to_index(np.mean(lesion.long_axis_lps_mm, axis=0)).tolist()
-    field_mm = max(_KEY_FIELD_MM, _KEY_FIELD_AXES * lesion.long_axis_mm)
+    index, row, column = view.scan.grid.to_index(np.mean(lesion.long_axis_lps_mm, 0)).tolist()
+    z, field_mm = round(index), max(least_field_mm, _KEY_FIELD_AXES * lesion.long_axis_mm)
     close = replace(view, centre=(row, column), mm_per_pixel=field_mm / view.size[1])
-    layers = [close.outlines(round(z), record.findings.lesions), close.calipers(round(z), [lesion])]
+    layers = [close.outlines(z, outlined), close.calipers(z, [lesion])]
+    return close, _flattened(close.ct(z), layers)
+
+
+def key_image(view: SliceView, record: Record, lesion: Node | Mass) -> Image.Image:
+    close, picture = close_up(view, lesion, record.findings.lesions, _KEY_FIELD_MM)
     page = _page(record.revision.number, record.source.image_name(record.image_numbers[lesion.id]))
-    _add_picture(page, close, round(z), layers)
+    _add_picture(page, close, picture)
     swatch(page, (_LEFT, 16), lesion_colour(lesion))
     end = write(page, (_LEFT + 17, 16), title(lesion), 16, bold=True)
     if isinstance(lesion, Node) and lesion.station:
@@ -57,7 +64,8 @@ def key_image(view: SliceView, record: Record, lesion: Node | Mass) -> Image.Ima
 
 def station_slice(view: SliceView, record: Record, z: int, image_number: int) -> Image.Image:
     page = _page(record.revision.number, record.source.image_name(image_number))
-    _add_picture(page, view, z, [view.stations(z), view.outlines(z, record.findings.lesions)])
+    layers = [view.stations(z), view.outlines(z, record.findings.lesions)]
+    _add_picture(page, view, _flattened(view.ct(z), layers))
     write(page, (_LEFT, 16), "IASLC stations", 16, bold=True)
     _legend(page, view.stations_on(z))
     x = _LEFT
@@ -93,12 +101,16 @@ def _page(revision_number: int, where: str) -> Image.Image:
     return page
 
 
-def _add_picture(page: Image.Image, view: SliceView, z: int, layers: Sequence[Image.Image]) -> None:
-    picture = view.ct(z).convert("RGB")
+def _flattened(ct: Image.Image, layers: Sequence[Image.Image]) -> Image.Image:
+    picture = ct.convert("RGB")
     for layer in layers:
         if bounds := layer.getbbox():
             part = layer.crop(bounds)
             picture.paste(part, bounds[:2], part)
+    return picture
+
+
+def _add_picture(page: Image.Image, view: SliceView, picture: Image.Image) -> None:
     width, height = view.size
     for side, x in (("R", 14), ("L", width - 14)):
         write(picture, (x, height / 2), side, 18, align=0.5, bold=True, halo=True)

@@ -13,7 +13,7 @@ TEXT = (236, 240, 245)
 MUTED = (156, 167, 181)
 CAUTION = (255, 196, 61)
 ALARM = (255, 110, 130)
-NO_STATION = (190, 190, 190)
+NO_STATION = (250, 250, 250)  # grey would vanish on CT
 
 
 def colour_of(station: str | None) -> Colour:

@@ -28,6 +28,7 @@ SHORT_AXIS_COLOUR = (90, 255, 140)
 LONG_AXIS_COLOUR = (110, 200, 255)
 
 _MARGIN_MM = 10.0
+_RIM = 2  # of the scan's pixels beyond the picture, which interpolation reads
 _LEAST_FIELD_MM = 170.0  # a scan with few stations still shows both hila
 _STATION_OPACITY = 0.32  # the colour is plain, and the tissue under it still readable
 _LEAST_NAMED_MM2 = 25.0  # a sliver of a station has no room for its name
@@ -102,7 +103,8 @@ class SliceView:
         """Each lesion's edge, coloured by its size, with its number."""
         layer = Image.new("RGBA", self.size)
         ids = self._labels(self.maps.nodes, z)
-        present = set(ids[ids > 0].tolist())
+        visible = ids[_RIM + 1 : -_RIM - 1, _RIM + 1 : -_RIM - 1]
+        present = set(visible[visible > 0].tolist())
         shown = [lesion for lesion in lesions if lesion.id in present]
         bounds = []
         for lesion in shown:
@@ -136,7 +138,7 @@ class SliceView:
         """The rows and columns of the scan that the picture shows."""
         first, last = self._index(0, 0), self._index(*self.size)
         return tuple(
-            slice(max(floor(low) - 2, 0), min(ceil(high) + 3, count))
+            slice(max(floor(low) - _RIM, 0), min(ceil(high) + 1 + _RIM, count))
             for low, high, count in zip(first, last, self.scan.grid.shape[1:], strict=True)
         )
 

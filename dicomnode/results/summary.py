@@ -4,13 +4,13 @@ It is laid out as full-width strips, so that a long table flows over as many pag
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PIL import Image, ImageDraw
 
 from dicomnode.results.lettering import line_height, text_width, wrap, write
 from dicomnode.results.overview import front_view
-from dicomnode.results.pages import swatch
+from dicomnode.results.pages import close_up, swatch
 from dicomnode.results.palette import (
     BLACK,
     CAUTION,
@@ -24,14 +24,17 @@ from dicomnode.results.palette import (
     size_colour,
 )
 from dicomnode.results.record import Record
+from dicomnode.results.slices import SliceView
 from dicomnode.results.tables import Row, Table, lesion_table
 from dicomnode.results.wording import NOTICE, STATUS, coverage, impression, provenance
+from pipeline.findings import Mass, Node
 
 WIDTH = 1120
 PAGE_HEIGHT = 1080  # at most: a taller page would be shrunk below reading size in a viewer
 _MARGIN = 28
 _GAP = 20
-_OVERVIEW_SIZE = (340, 350)
+_OVERVIEW_SIZE = (340, 390)
+_THUMBNAIL, _THUMBNAIL_FIELD_MM = 168, 64.0
 _IMPRESSION_SIZE, _TABLE_SIZE, _SMALL_SIZE = 18, 15, 13
 _TEXT_COLUMNS = {"Station", "Size", "Notes"}  # the others hold numbers, and align right
 _WIDEST_STATION = 130  # pixels; a mass's many stations wrap
@@ -44,12 +47,12 @@ class Summary:
     pages: list[Image.Image]
 
 
-def draw_summary(record: Record) -> Summary:
+def draw_summary(record: Record, view: SliceView) -> Summary:
     table = lesion_table(record)
     widths = _column_widths(table)
     heading = [_table_heading(table.columns, widths)] if table.rows else []
     rows = [_table_row(table.columns, row, widths) for row in table.rows]
-    top, findings, foot = _title(record), _findings(record), _foot(record)
+    top, findings, foot = _title(record), _findings(record, view), _foot(record)
     continued = _strip(30)
     write(continued, (_MARGIN, 18), "Continued on the next image", _TABLE_SIZE, CAUTION, bold=True)
     pages = [[top, findings, *heading]]
@@ -93,8 +96,8 @@ def _title(record: Record) -> Image.Image:
     return strip
 
 
-def _findings(record: Record) -> Image.Image:
-    """The impression, beside the view from the front."""
+def _findings(record: Record, view: SliceView) -> Image.Image:
+    """The impression, beside the view from the front; in any room left, the largest lesions."""
     left = WIDTH - _MARGIN - _OVERVIEW_SIZE[0]
     sentences = impression(record.findings)[:-1]  # the stamp says what the last one does
     paragraphs = [wrap(text, _IMPRESSION_SIZE, left - 2 * _MARGIN - 16) for text in sentences]
@@ -109,7 +112,25 @@ def _findings(record: Record) -> Image.Image:
             y += step
         y += 9
     strip.paste(front_view(record.findings, _OVERVIEW_SIZE), (left, 18))
+    top = 18 + _OVERVIEW_SIZE[1] - _THUMBNAIL
+    if y - step / 2 < top:
+        largest = sorted(record.findings.lesions, key=lambda lesion: -lesion.short_axis_mm)
+        for x, lesion in zip(
+            range(_MARGIN, left - _THUMBNAIL, _THUMBNAIL + 12), largest, strict=False
+        ):
+            strip.paste(_thumbnail(view, lesion), (x, top))
     return strip
+
+
+def _thumbnail(view: SliceView, lesion: Node | Mass) -> Image.Image:
+    square = replace(view, size=(_THUMBNAIL, _THUMBNAIL))
+    _, picture = close_up(square, lesion, [lesion], _THUMBNAIL_FIELD_MM)
+    picture.paste(PANEL, (0, _THUMBNAIL - 24, _THUMBNAIL, _THUMBNAIL))
+    name = "mass" if isinstance(lesion, Mass) else lesion.station or "outside map"
+    y, size = _THUMBNAIL - 12, f"{lesion.short_axis_mm:.1f} mm"
+    write(picture, (7, y), name, _SMALL_SIZE, bold=True)
+    write(picture, (_THUMBNAIL - 7, y), size, _SMALL_SIZE, size_colour(lesion), align=1, bold=True)
+    return picture
 
 
 def _column_widths(table: Table) -> list[int]:

@@ -84,7 +84,7 @@ def remarks(lesion: Node | Mass, findings: Findings) -> list[str]:
     notes += [FLAGS[flag] for flag in lesion.flags]
     if isinstance(lesion, Node):
         neighbours = sum(node.station == lesion.station for node in findings.nodes)
-        if lesion.largest_in_station and neighbours > 1:
+        if lesion.station and lesion.largest_in_station and neighbours > 1:
             notes.append(f"largest in {lesion.station}")
         if lesion.station_reviewed:
             notes.append("station set by reviewer")
@@ -183,11 +183,14 @@ def _largest(nodes: Sequence[Node]) -> str:
     sizes: dict[str | None, list[float]] = {}
     for node in nodes:
         sizes.setdefault(node.station, []).append(node.short_axis_mm)
-    parts = []
-    for station in sorted(sizes, key=lambda station: station is None):
-        several = f"{len(sizes[station])} nodes, up to " if len(sizes[station]) > 1 else ""
-        name = station if parts and station else place([station] if station else [])
-        parts.append(f"{name} ({several}{max(sizes[station]):.1f} mm)")
+
+    def size(mm: list[float]) -> str:
+        return "(" + f"{len(mm)} nodes, up to " * (len(mm) > 1) + f"{max(mm):.1f} mm)"
+
+    mapped = [f"{station} {size(mm)}" for station, mm in sizes.items() if station]
+    parts = [place(mapped)] if mapped else []
+    if None in sizes:
+        parts.append(f"{place(())} {size(sizes[None])}")
     return ", ".join(parts)
 
 

@@ -55,9 +55,9 @@ def write_results(
         },
     )
     _clear(folder)
-    summary = draw_summary(record)
-    _save_png(summary.whole, folder / SUMMARY_FILE)
     view = SliceView.around(series.scan, findings.maps, pages.PICTURE_SIZE)
+    summary = draw_summary(record, view)
+    _save_png(summary.whole, folder / SUMMARY_FILE)
     key_images = [pages.key_image(view, record, lesion) for lesion in findings.lesions]
     for lesion, picture in zip(findings.lesions, key_images, strict=True):
         _save_png(picture, folder / KEY_IMAGES / f"{lesion.id}.png")

@@ -79,7 +79,10 @@ def test_slices_thin_out_to_keep_the_budget_but_never_vanish():
 
 
 def test_a_long_table_flows_over_pages_and_loses_no_row(written):
-    summary = draw_summary(written("many").record)
+    case = written("many")
+    summary = draw_summary(
+        case.record, SliceView.around(case.series.scan, case.record.findings.maps)
+    )
     assert len(summary.pages) > 1 and max(page.height for page in summary.pages) <= PAGE_HEIGHT
 
     def swatch_pixels(page):
