@@ -18,6 +18,7 @@ from pipeline.measurement.axes import measure_axes
 from pipeline.measurement.recist import ENLARGED_MM
 from pipeline.measurement.registration import MIN_FIT, register
 from pipeline.options import Options
+from pipeline.reasons import Refusal
 from pipeline.review import ChooseTargets, Reject, revise
 from tests.pipeline.visits import NEW_LABEL, Visit, analyze_labelled, course_of_disease, with_uids
 
@@ -46,10 +47,16 @@ def main(scans: Path, names: list[str], *, network: bool) -> None:
             )
             sizes_mm = _sizes_mm(later)
             small = {label: 0 for label, mm in sizes_mm.items() if mm < Options().min_short_axis_mm}
-            if network:
-                findings = analyze(later.ct, prior=Prior(baseline))
-            else:
-                findings = analyze_labelled(later, confidences=small, prior=Prior(baseline))
+            try:
+                if network:
+                    findings = analyze(later.ct, prior=Prior(baseline))
+                else:
+                    findings = analyze_labelled(later, confidences=small, prior=Prior(baseline))
+            except Refusal as refusal:
+                print(name, scale, refusal, flush=True)
+                tally["later scan analysed", False] += 1
+                continue
+            tally["later scan analysed", True] += 1
             own_fits.append(register(baseline.maps, findings.maps).fit)
             outcomes = _outcomes(baseline, findings, later, set(small))
             if baseline.assessment:

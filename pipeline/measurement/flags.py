@@ -16,6 +16,9 @@ NOISE_BLUR_MM = 0.8
 
 CALCIUM_HU = 250  # after the blur; enhancing nodes stay under 200
 SOFT_TISSUE_HU = 50
+# A spot nearer the outline is bronchial cartilage or a small vessel, unless it fills this share.
+CALCIUM_DEPTH_MM = 2.5
+CALCIUM_SHARE_AT_EDGE = 0.25
 STREAK_SOURCE_HU = 700  # undiluted contrast or metal
 STREAK_SHARE = 0.4  # a bright streak stays under this share of its source
 
@@ -43,7 +46,7 @@ def find_flags(scan: Volume, mask: Volume) -> tuple[Flag, ...]:
     raw_hu = ct.array.astype(np.float32)
     hu = ndimage.gaussian_filter(raw_hu, (0, *(NOISE_BLUR_MM / pixel_mm)))
 
-    calcified = _has_calcium(hu, filled(inside))
+    calcified = _has_calcium(hu, filled(inside), pixel_mm)
     flags = [Flag.CALCIFIED] if calcified else []
     # The widest slice is the one least mixed with the fat above and below the node.
     widest = int(inside.sum((1, 2)).argmax())
@@ -57,13 +60,18 @@ def find_flags(scan: Volume, mask: Volume) -> tuple[Flag, ...]:
     return tuple(flags)
 
 
-def _has_calcium(hu: np.ndarray, inside: np.ndarray) -> bool:
-    """A dense spot that ends in the node: the edge of a vessel or of cartilage runs on outside."""
+def _has_calcium(hu: np.ndarray, inside: np.ndarray, pixel_mm: np.ndarray) -> bool:
+    """A dense spot that ends in the node: the edge of a vessel runs on outside."""
     spots, count = ndimage.label(inside & (hu > CALCIUM_HU), CORNERS)
     for peak in ndimage.maximum_position(hu, spots, range(1, count + 1)) if count else ():
         bright, _ = ndimage.label(hu >= (hu[peak] + SOFT_TISSUE_HU) / 2, CORNERS)
-        ends_inside = inside[bright == bright[peak]].mean() > 0.5
-        if ends_inside and hu[peak] > STREAK_SHARE * hu[peak[0]][~inside[peak[0]]].max(initial=0):
+        spot, z = bright == bright[peak], peak[0]
+        at_edge = (
+            _depth_mm(inside[z], pixel_mm)[peak[1:]] < CALCIUM_DEPTH_MM
+            and spot[z][inside[z]].mean() < CALCIUM_SHARE_AT_EDGE
+        )
+        is_streak = hu[peak] < STREAK_SHARE * hu[z][~inside[z]].max(initial=0)
+        if inside[spot].mean() > 0.5 and not at_edge and not is_streak:
             return True
     return False
 

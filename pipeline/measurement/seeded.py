@@ -22,7 +22,7 @@ SEARCH_MM = 4.0  # the registration's error
 SOFT_TISSUE_FROM_HU = -10
 SEED_BLUR_MM = 1.0
 MIN_SEED_DEPTH_MM = 1.5
-MIN_VOLUME_ML = 0.065  # a ball of 5 mm; less may be the partial volume of any neighbour
+MIN_VOLUME_ML = 0.05  # a ball of 4.6 mm; less may be the partial volume of any neighbour
 # An outline that the detector did not see has run into its neighbours if it is this much larger
 # than before, or lies this much on other structures.
 MAX_UNDETECTED_GROWTH = 1.5

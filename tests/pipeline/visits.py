@@ -102,7 +102,7 @@ def course_of_disease(visit, baseline, target_scale, *, slice_mm=3.0, seed=0):
     scales |= dict.fromkeys(targets, target_scale)
     centres = np.array([centroid_lps_mm(mask) for mask in visit.nodes().values()])
     free = max(visit.probes_lps_mm, key=lambda at: np.linalg.norm(centres - at, axis=1).min())
-    added = [(NEW_LABEL, np.array(free), 13)]
+    added = [(NEW_LABEL, np.array(free), 15)]
     return later_visit(visit, scales=scales, added=added, slice_mm=slice_mm, seed=seed)
 
 
@@ -145,15 +145,15 @@ def _around(visit, centre_lps_mm, reach_mm):
 
 def _scale(visit, mask, scale):
     """Grow or shrink a node, its surroundings giving way or closing in."""
-    radius_mm = (mask.array.sum() * mask.grid.voxel_ml * 1000 * 3 / 4 / np.pi) ** (1 / 3) + 1
-    reach_mm = radius_mm * max(scale, 1) + 10
-    centre = centroid_lps_mm(mask)
-    box, offsets = _around(visit, centre, reach_mm)
-    distance = np.linalg.norm(offsets, axis=-1, keepdims=True) + 1e-6
-    source = np.interp(
-        distance, [0, radius_mm * scale, reach_mm, 999], [0, radius_mm, reach_mm, 999]
-    )
-    index = visit.ct.grid.crop(box).to_index(centre + offsets * source / distance)
+    points = mask.grid.to_lps(np.argwhere(mask.array))
+    variances, axes = np.linalg.eigh(np.cov(points.T))
+    semi_axes_mm = np.sqrt(5 * variances) + 1  # of the ellipsoid with the node's moments
+    reach = max(scale, 1) + 0.8
+    centre = points.mean(0)
+    box, offsets = _around(visit, centre, reach * semi_axes_mm.max())
+    radius = np.linalg.norm(offsets @ axes / semi_axes_mm, axis=-1, keepdims=True) + 1e-6
+    source = np.interp(radius, [0, scale, reach, 999], [0, 1, reach, 999])
+    index = visit.ct.grid.crop(box).to_index(centre + offsets * source / radius)
     for volume, order in ((visit.ct, 1), (visit.labels, 0)):
         volume.array[box] = ndimage.map_coordinates(
             volume.array[box], np.moveaxis(index, -1, 0), order=order, mode="nearest"

@@ -36,6 +36,10 @@ def test_the_edge_of_a_bright_vessel_is_no_calcium():
     assert flags_with((450, (16, 16, 99), (16, 0, 0))) == ()
 
 
+def test_cartilage_at_the_edge_of_a_loose_outline_is_no_calcium():
+    assert flags_with((600, (2.5, 6, 6), (11, 0, 0)), mask=ellipsoid(GRID, (25, 20, 22))) == ()
+
+
 def test_streaks_from_dense_contrast_are_neither_calcium_nor_fat():
     vein = (2500, (10, 10, 99), (19, 0, 0))
     assert flags_with(vein, (420, (16, 3, 9), (2, 3, 0)), (-80, (18, 4, 9), (2, -2, 0))) == ()
