@@ -111,7 +111,8 @@ def _analyse(job: Job, progress: Callable[[str], None] | None) -> "Record":
     from dicomnode import history, reading, results
 
     stage = Stopwatch(progress)
-    prior, notes = None, ()
+    prior = None
+    notes: tuple[Reason, ...] = ()
     if job.prior:
         with stage("prior"):
             try:

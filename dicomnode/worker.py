@@ -32,6 +32,8 @@ class Terms:
 class Worker:
     """For one thread at a time; `kill` is for any."""
 
+    _warm: bool
+
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._killed = False

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import SimpleITK as sitk
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from scipy import ndimage
 
 from dicomnode.reading.contours import read_contours, read_label_file
@@ -30,7 +30,14 @@ HUMAN_FILE = "human-nodes.dcm"
 SAME_TISSUE = 0.25  # the share of overlap by which the scoring, too, matches two contours
 _RIM_VOXELS = 2
 
-Station = Literal[tuple(STATIONS)]  # type: ignore[valid-type]
+
+def _known_station(name: str) -> str:
+    if name not in STATIONS:
+        raise ValueError(f"it must be one of {', '.join(STATIONS)}")
+    return name
+
+
+Station = Annotated[str, AfterValidator(_known_station)]
 
 
 class _Node(BaseModel):
