@@ -14,7 +14,7 @@ from pipeline.stations.landmarks import Landmarks
 # The IASLC text gives no distances. These are our conventions, set on 24 model-labelled scans.
 INLET_HALF_WIDTH_MM = 36  # further from the trachea and above the manubrium is supraclavicular
 TRACHEAL_WALL_MM = 2
-PRETRACHEAL_MM = 10
+PARATRACHEAL_MM = 10  # what lies this near the trachea is never 3A, nor lateral to the arch
 PRECARINAL_HALF_WIDTH_MM = 8
 PRECARINAL_BELOW_CARINA_MM = 4
 LIGAMENTUM_HALF_WIDTH_MM = 2
@@ -118,7 +118,7 @@ class Borders:
         leftward = _ramp(self.x, middle_x, carotid.x(z)) * (carotid.front(z) - middle_y)
         trachea = self.at.trachea
         from_lumen_mm = np.hypot(self.x - trachea.x(z), self.y - trachea.y(z))
-        pretracheal = from_lumen_mm < trachea.y(z) - trachea.front(z) + PRETRACHEAL_MM
+        pretracheal = from_lumen_mm < trachea.y(z) - trachea.front(z) + PARATRACHEAL_MM
         return (self.y < middle_y + rightward + leftward * self.above_arch()) & ~pretracheal
 
     # Around the aorta.
@@ -141,7 +141,8 @@ class Borders:
     def lateral_to_ligamentum(self) -> np.ndarray:
         """5 from 4L. It hangs from the arch, so what is lateral to the arch is lateral to it."""
         lateral = self.x > self.at.ligamentum_lps_mm[0] - LIGAMENTUM_HALF_WIDTH_MM
-        return lateral | (self.lateral_to_arch() & ~self.behind_trachea())
+        clear = self.x > self.at.trachea.left(self.z) + PARATRACHEAL_MM
+        return lateral | (self.lateral_to_arch() & clear & ~self.behind_trachea())
 
     def on_pulmonary_artery(self) -> np.ndarray:
         """5 over 10L: the artery's upper rim, which slopes; a node on its shoulder rests on it."""

@@ -17,7 +17,7 @@ MAX_PADDING_SHARE = 0.25
 def not_covered(chest: Chest, at: Landmarks) -> tuple[str, ...]:
     """The stations that an end of the scan, or the edge of its field of view, cuts."""
     bottom, top = chest.low_lps_mm[2], chest.high_lps_mm[2]
-    end_of_ct = chest.ct.grid.corners_lps_mm[-1, 2]
+    end_of_ct = chest.ct.grid.corners_lps_mm[-1, 2]  # in the tall, above the box's top
     lung_top = max(at.inlet.right_apex_mm, at.inlet.left_apex_mm)
     missed: set[str] = set()
     if end_of_ct < lung_top + NECK_ABOVE_APEX_MM:
@@ -28,7 +28,7 @@ def not_covered(chest: Chest, at: Landmarks) -> tuple[str, ...]:
         missed |= {"4R", "4L", "6"}
     if top < at.arch_underside_mm + END_MM:
         missed.add("5")
-    if chest.ct.grid.origin_lps_mm[2] > at.diaphragm_mm + HIATUS_BELOW_HEART_MM - END_MM:
+    if bottom > at.diaphragm_mm + HIATUS_BELOW_HEART_MM - END_MM:
         missed |= {"8R", "8L", "9R", "9L"}
     for hilum in (at.right_hilum, at.left_hilum):
         side = hilum.side.name[0]

@@ -25,6 +25,7 @@ PULMONARY_ARTERY_TOP_MM = (-15, 7, 30)
 INFERIOR_VEIN_MM = (-85, -55, -25)
 DIAPHRAGM_MM = (-160, -133, -80)
 VEIN_CROSSING_BELOW_ARCH_TOP_MM = (-15, 5, 22)
+MIN_VEIN_CROSSING_MM = 22
 HIATUS_BELOW_HEART_MM = 15
 AORTIC_WIDTH_MM = 32
 RIM_FALL_MM = 8  # further down, the pulmonary trunk is within the pericardium
@@ -94,6 +95,7 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
     artery_top = height(
         "left pulmonary artery", artery[:, 2], 97, carina[2] + PULMONARY_ARTERY_TOP_MM
     )
+    lowest_crossing = carina[2] + MIN_VEIN_CROSSING_MM
     branch = _full_slices(parts[S.BRACHIOCEPHALIC_ARTERY], 0.2)
     return Landmarks(
         carina_lps_mm=carina,
@@ -118,7 +120,7 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
             "left brachiocephalic vein",
             vein[:, 2],
             3,
-            arch_top - np.array(VEIN_CROSSING_BELOW_ARCH_TOP_MM),
+            np.maximum(arch_top - np.array(VEIN_CROSSING_BELOW_ARCH_TOP_MM), lowest_crossing),
         ),
         azygos_bottom_mm=height(
             "azygos arch", parts[S.AZYGOS_ARCH][:, 2], 5, carina[2] + AZYGOS_BOTTOM_MM

@@ -30,6 +30,7 @@ LOWER_AHEAD_MM = 20
 BRONCHIAL_REACH_MM = {Order.MAIN: 25, Order.INTERMEDIATE: 28, Order.LOBAR: 20, Order.SEGMENTAL: 14}
 LUNG_VESSEL_VOXELS = (3, 5, 5)  # tissue thinner than this, with lung around it, is in the lung
 MIN_ISLAND_ML = 0.3
+FAT_HU = -30  # an organ's outermost voxels are mapped if they are fat
 # A recess or a mass can hold or hide nodes, so both are mapped.
 OPEN_TO_NODES = (0, S.PERICARDIAL_RECESS, S.MASS)
 
@@ -44,7 +45,9 @@ class Territory:
 
 def find_territory(ct: Volume, anatomy: Volume, at: Landmarks) -> Territory:
     bone = ndimage.binary_dilation(anatomy.array >= S.SPINE, iterations=6, mask=ct.array > BONE_HU)
-    tissue = np.isin(anatomy.array, OPEN_TO_NODES) & (ct.array > AERATED_HU) & ~bone
+    organs = (anatomy.array > 0) & (anatomy.array <= S.THYROID)
+    overdrawn = organs & (ct.array < FAT_HU) & ~ndimage.binary_erosion(organs)
+    tissue = (np.isin(anatomy.array, OPEN_TO_NODES) | overdrawn) & (ct.array > AERATED_HU) & ~bone
     points = ct.grid.to_lps(np.argwhere(tissue))
     in_lung = _within_pleura(anatomy.array)
     central = (

@@ -92,7 +92,8 @@ def test_the_soft_tissue_around_the_airways_has_no_holes(phantom, chest, mapped)
 
 def test_organs_are_left_out_of_the_map(phantom, mapped):
     anatomy = phantom.labels.nearest(mapped.labels.grid).array
-    assert not mapped.labels.array[(anatomy >= S.HEART) & (anatomy <= S.THYROID)].any()
+    within = ndimage.binary_erosion((anatomy >= S.HEART) & (anatomy <= S.THYROID))
+    assert not mapped.labels.array[within].any()
 
 
 def test_nodes_of_the_chest_wall_diaphragm_and_lung_get_no_station(chest, mapped):
