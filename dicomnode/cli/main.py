@@ -12,12 +12,14 @@ from dicomnode.cli.evaluate import evaluate
 from dicomnode.cli.jobs import jobs
 from dicomnode.cli.serve import serve
 from dicomnode.cli.train import train
+from dicomnode.cli.users import users
 
 # Tracebacks must not show local variables: they hold patient data.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (demo, analyze, serve, check, train, evaluate):
     app.command()(command)
 app.add_typer(jobs, name="jobs")
+app.add_typer(users, name="users")
 
 
 def _print_version(wanted: bool) -> None:
