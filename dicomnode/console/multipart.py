@@ -1,5 +1,6 @@
 """A multipart request as files on disk, however large: a form's upload or a STOW-RS request."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from dicomnode.service.intake import OutOfSpace
 from dicomnode.service.settings import MB
 
 MAX_PARTS = 50_000  # ten times a large study
+MAX_SILENCE_S = 60  # or senders that vanished would come to hold every upload slot
 _MAX_NAME = 100
 
 
@@ -35,12 +37,15 @@ async def _split(request: Request, boundary: bytes, folder: Path) -> list[Path]:
     node, splitter = console_of(request).node, _Splitter(folder)
     try:
         parser = splitter.parser(boundary)
-        async for chunk in request.stream():
+        chunks = request.stream()
+        while chunk := await asyncio.wait_for(anext(chunks), MAX_SILENCE_S):  # the last is empty
             if node.folder.free_bytes() < node.settings.storage.min_free_mb * MB:
                 raise OutOfSpace("the node's disk is nearly full")
             await run_in_threadpool(parser.write, chunk)
     except FormParserError:
         raise HTTPException(400, "The multipart body is malformed.") from None
+    except TimeoutError:
+        raise HTTPException(408, f"Nothing came for {MAX_SILENCE_S} s.") from None
     except OSError:
         raise OutOfSpace("the node cannot write to its disk") from None
     finally:

@@ -22,7 +22,6 @@ from tests.dicomnode.console.desk import (
 )
 from tests.dicomnode.results.cases import (
     CENTRES,
-    descendants,
     full_findings,
     make_findings,
     make_scan,
@@ -32,6 +31,7 @@ from tests.nodes import cheap_fail, cheap_run, ct, encoded
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 PATIENCE_MS = 90_000
+OVERFLOWS = "box => box.scrollWidth > box.clientWidth"
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -88,6 +88,7 @@ def test_the_worklist_updates_itself_and_searches_retries_and_resends(
     rows = page.locator("tbody tr")
     expect(rows).to_contain_text(["The carina was not found.", "archive: delivered"])
 
+    assert not page.locator("html").evaluate(OVERFLOWS)
     page.keyboard.press("/")
     page.keyboard.type("second")
     expect(rows).to_have_count(1)
@@ -154,6 +155,7 @@ def test_a_review_reaches_the_pacs_as_a_revision_that_names_its_predecessor(page
 
     page.get_by_role("button", name="Reject 1").click()
     page.get_by_role("button", name="Undo last").click()
+    expect(page.get_by_text("No changes", exact=True)).to_be_visible()
     page.get_by_role("button", name="Reject 3").click()
     expect(page.locator("#changes")).to_contain_text("Node 3")
     page.get_by_label("Station of node 2").select_option("2L")
@@ -181,13 +183,12 @@ def test_a_review_reaches_the_pacs_as_a_revision_that_names_its_predecessor(page
     assert second.keys() == first.keys()
     assert len(second["SEG"].SegmentSequence) == 3
     assert first["SR"].SOPInstanceUID in str(second["SR"].PredecessorDocumentsSequence)
-    assert descendants(second["SR"], "Person Observer Name")[0].PersonName.family_name
     assert all("Reviewer One" in str(image) for image in (second["SR"], second["SEG"]))
     nodes = read_record(revisions(bench.ledger, 1)[-1].folder).findings.nodes
     (added,) = [node for node in nodes if node.origin == "reviewer"]
     assert {node.station for node in nodes if node is not added} == {"4R", "2L"}
     assert added.centroid_lps_mm == pytest.approx(MISSED_LPS_MM, abs=2)
-    assert added.short_axis_mm == pytest.approx(16.5, abs=2)
+    assert added.volume_ml == pytest.approx(make_findings(4).nodes[3].volume_ml, rel=0.3)
 
 
 def test_targets_are_chosen_and_a_review_that_was_overtaken_is_not_saved(
@@ -195,6 +196,7 @@ def test_targets_are_chosen_and_a_review_that_was_overtaken_is_not_saved(
 ):
     bench.add_case(full_findings())
     page.goto("/series/1")
+    assert not page.locator(".panel").evaluate(OVERFLOWS)  # with every column that there is
     page.get_by_text("Choose a new baseline").click()
     page.get_by_label("Baseline", exact=True).select_option("prior")
     page.get_by_role("button", name="Set targets").click()

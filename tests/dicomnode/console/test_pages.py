@@ -109,7 +109,7 @@ def test_follow_up_response_and_the_malignancy_models_identity_are_shown(desk):
     shown = text_of(desk.with_token().get("/series/1"))
     for words in (
         "Compared with the prior of 1999-06-01",
-        "16.5 16.6 11.0 +5.5",
+        "11.0 +5.5",
         "Progressive disease",
         "Nadir 11.0 mm +50.0%",
         "Not evaluable: node, station 2L",

@@ -6,6 +6,7 @@ import signal
 import ssl
 import subprocess
 from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -66,6 +67,22 @@ def test_a_real_orthanc_sends_by_stow_rs(bench, program, tmp_path):
                 pacs.post("/instances", encoded(image))
             pacs.post("/dicom-web/servers/node/stow", {"Resources": pacs.get("/studies")})
     assert (bench[1].sender, bench[1].instance_count) == ("orthanc", 12)
+
+
+def test_a_sender_that_falls_silent_is_dropped(bench, monkeypatch):
+    monkeypatch.setattr("dicomnode.console.multipart.MAX_SILENCE_S", 0.01)
+    headers = {
+        "Authorization": f"Bearer {Accounts(bench.node.folder.root).add_sender('slow')}",
+        "Content-Type": "multipart/related; boundary=b",
+        "Content-Length": "1000",
+    }
+    with (
+        serve_console(bench.node, ConsoleSettings(port=0)) as port,
+        closing(HTTPConnection("127.0.0.1", port, timeout=90)) as connection,
+    ):
+        connection.request("POST", "/dicomweb/studies", b"--b\r\n\r\nthe start", headers)
+        assert connection.getresponse().status == 408
+    assert not any(bench.node.folder.work.iterdir())
 
 
 def test_a_crash_costs_one_call_and_an_idle_process_is_ended(bench):
