@@ -61,11 +61,12 @@ def find_chest(scan: Volume) -> Chest:
     )
     ct = scan.linear(Grid.covering(low, high, SPACING_MM), fill=AIR_HU)
 
-    airways = _central_airways(ct, (left + right) / 2, lung_high[2] - MAX_CARINA_BELOW_APEX_MM)
+    inside = scout.with_array(ndimage.maximum_filter(inner_air, 3)).nearest(ct.grid).array
+    lowest_carina_mm = lung_high[2] - MAX_CARINA_BELOW_APEX_MM
+    airways = _central_airways(ct, inside, (left + right) / 2, lowest_carina_mm)
     if airways is None:
         raise _no_carina(rough_lungs)
     carina = airways.carina_lps_mm
-    inside = scout.with_array(ndimage.maximum_filter(inner_air, 3)).nearest(ct.grid).array
     right_lung, left_lung = find_lungs(ct, inside, airways.lumen, carina)
     lungs = right_lung | left_lung
     if lungs[round(ct.grid.to_index(carina)[0])].sum() * SPACING_MM**2 < MIN_LUNG_AT_CARINA_MM2:
@@ -130,11 +131,19 @@ def _rough_lungs(scout: Volume, inner_air: np.ndarray) -> np.ndarray:
     return lungs
 
 
-def _central_airways(ct: Volume, midline_mm: float, lowest_carina_mm: float) -> Airways | None:
+def _central_airways(
+    ct: Volume, inside: np.ndarray, midline_mm: float, lowest_carina_mm: float
+) -> Airways | None:
     corners = ct.grid.corners_lps_mm[[0, -1]]
     corners[:, 0] = midline_mm + np.array([-1, 1]) * AIRWAY_SEARCH_HALF_WIDTH_MM
     box = ct.grid.box_around(corners)
     found = find_airways(ct.crop(box), lowest_carina_mm)
+    if found is None or not found.forked:
+        # A stoma, or padding at the scan's end, may open the trachea to the room: seal it.
+        within = ndimage.binary_erosion(inside[box], iterations=2)
+        sealed = ct.crop(box).with_array(np.where(within, ct.array[box], 0))
+        again = find_airways(sealed, lowest_carina_mm)
+        found = again if found is None or (again and again.forked) else found
     if found is None:
         return None
     lumen = np.zeros(ct.grid.shape, bool)

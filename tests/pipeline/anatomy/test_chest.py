@@ -86,6 +86,17 @@ def test_the_carina_is_found_below_a_trachea_pressed_shut(phantom, chest, xyz):
     assert_same_carina(find_chest(airless(phantom, shut)), chest)
 
 
+@pytest.mark.parametrize("opening", ["padding", "stoma"])
+def test_a_trachea_that_opens_into_room_air(phantom, chest, xyz, opening):
+    x, y, z = xyz
+    middle = points_of(phantom.ct.grid)[(phantom.labels.array == S.AIRWAYS) & (z > 85)].mean(0)
+    stoma = (np.hypot(x - middle[0], z - middle[2]) < 7) & (y < middle[1])
+    air = stoma if opening == "stoma" else z > 95 + x / 20
+    found = find_chest(phantom.ct.with_array(np.where(air, -1024, phantom.ct.array)))
+    assert_same_carina(found, chest)
+    assert found.warnings == ()
+
+
 def test_emphysema_is_still_lung(phantom, chest):
     lung = np.isin(phantom.labels.array, (S.RIGHT_LUNG, S.LEFT_LUNG)) & (phantom.ct.array < -750)
     ct = phantom.ct.with_array(np.where(lung, -975, phantom.ct.array))
