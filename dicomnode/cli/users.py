@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from dicomnode.cli import site
-from dicomnode.cli.jobs import _operator
 from dicomnode.console.accounts import TOKEN, Accounts, BadAccount, Role
 
 users = typer.Typer(
@@ -82,7 +81,7 @@ def _changing(
     folder = site.load(config, data_dir).data_dir
     with _opened(folder) as accounts, closing(Ledger(folder)) as ledger:
         yield accounts
-        ledger.audit(_operator(), action, detail=detail)
+        ledger.audit(site.operator(), action, detail=detail)
 
 
 @contextmanager
