@@ -21,7 +21,7 @@ def main() -> None:
     from dicomnode.cli.serve import serve
     from dicomnode.executors import make_executor
     from dicomnode.service.analyses import Analyst
-    from tests.nodes import cheap_fail, cheap_run
+    from tests.cheap import cheap_fail, cheap_run
 
     analyst = Analyst(cheap_run, cheap_fail, lambda _: make_executor(workers=1))
     with (

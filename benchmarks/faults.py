@@ -33,21 +33,24 @@ from tests.nodes import ct
 from tests.peers import free_port, is_listening, wait_until
 
 SLICES = 12
-STEPS_PER_SERIES = SLICES + 6  # acknowledgements and log lines
-LONGEST_LIFE_S = 20
+LONGEST_LIFE_S = 40
 DISK = "256m"
 MIN_FREE_MB = 16
 FAULT_S = 6  # how long the disk stays full
 PATIENCE_S = 1800
 MAX_GROWTH_MB = 8
+OUT_OF_RESOURCES = "status A700"
+UNFINISHED = "SELECT 1 FROM series WHERE state NOT IN ('done', 'delivering')"
 
 
 class Run:
     def __init__(self, scratch: Path, senders: int) -> None:
         self.scratch, self.disk = scratch, scratch / "disk"
+        self.log = scratch / "node.log"
         self.senders = senders
         self.port, self.pacs_port = free_port(), free_port()
         self.acknowledged: list[str] = []
+        self.unsent: set[int] = set()
         self.events: Counter[str] = Counter()
         self.interrupted: Counter[str] = Counter()
         self.stores: list[StandInPacs] = []
@@ -56,9 +59,9 @@ class Run:
     def start_node(self) -> None:
         arguments = ["--data-dir", str(self.disk / "node"), "--port", str(self.port)]
         arguments += ["--send-to", f"PACS@127.0.0.1:{self.pacs_port}", "--quiet-seconds", "0.3"]
-        self.node = cheap_node.start(arguments, self.scratch / "node.log")
+        self.node = cheap_node.start(arguments, self.log)
         wait_until(lambda: self.node.poll() is not None or is_listening(self.port), PATIENCE_S)
-        assert self.node.poll() is None, (self.scratch / "node.log").read_text()[-2000:]
+        assert self.node.poll() is None, self.log.read_text()[-2000:]
 
     def start_pacs(self) -> None:
         pacs = StandInPacs(self.scratch / f"pacs-{len(self.stores)}", self.pacs_port)
@@ -68,12 +71,14 @@ class Run:
         images = ct(str(number), slices=SLICES, side=32, PatientID=str(number))
         node = Destination(address=f"MEDIASTINODE@127.0.0.1:{self.port}")
         self.allowance.acquire()
+        self.unsent.add(number)
         while images:
             with suppress(Unreachable, RuntimeError), dial("CT", node, [CTImageStorage]) as link:
                 while images and (status := link.send_c_store(images[0]).get("Status")) == 0:
                     self.acknowledged.append(images.pop(0).SOPInstanceUID)
                 self.events["cut off" if status is None else f"status {status:04X}"] += bool(images)
             time.sleep(0.3 if images else 0)
+        self.unsent.remove(number)
 
     def send_all(self, numbers: range, meanwhile: Callable[[], None]) -> None:
         with ThreadPoolExecutor(self.senders) as pool:
@@ -91,8 +96,13 @@ class Run:
             elif kill == kills // 2:
                 self.start_pacs()
             elif kill == 3 * kills // 4:
-                self.fill_disk()
-            self.let_work(dice.uniform(0, 1.5 * STEPS_PER_SERIES * series / kills))
+                self.fill_disk(self.senders)
+            share = dice.uniform(0, series / kills)
+            if dice.random() < 0.3:
+                self.wait_for(lambda: len(self.acknowledged), share * SLICES)
+            else:
+                self.wait_for(lambda: self.log.read_text().count("job_ended"), 2 * share)
+            time.sleep(dice.uniform(0, 0.3))
             self.node.kill()
             self.node.wait()
             self.interrupted.update(
@@ -100,22 +110,22 @@ class Run:
             )
             self.start_node()
 
-    def let_work(self, steps: float) -> None:
+    def wait_for(self, count: Callable[[], int], more: float) -> None:
         """Counted in work done, so that kills fall in every stage on a slow machine too."""
+        goal, deadline = count() + more, time.monotonic() + LONGEST_LIFE_S
+        while count() < goal and time.monotonic() < deadline:
+            time.sleep(0.1)
+            if not self.unsent and not self.query(UNFINISHED):
+                return
 
-        def done() -> int:
-            return len(self.acknowledged) + (self.scratch / "node.log").read_bytes().count(b"\n")
-
-        goal, deadline = done() + steps, time.monotonic() + LONGEST_LIFE_S
-        while done() < goal and time.monotonic() < deadline:
-            time.sleep(0.02)
-
-    def fill_disk(self) -> None:
+    def fill_disk(self, series: int) -> None:
         """To the last byte, so that the ledger cannot be written either."""
         filler = self.disk / "filler"
         with suppress(OSError), filler.open("wb", buffering=0) as file:
             while file.write(bytes(1 << 20)):
                 pass
+        self.allowance.release(series)  # those under way may have ended while it filled
+        self.wait_for(lambda: self.events[OUT_OF_RESOURCES], series)
         time.sleep(FAULT_S)
         filler.unlink()
 
@@ -167,10 +177,11 @@ def main() -> None:
             dice = random.Random(options.seed)
             run.send_all(range(count), lambda: run.inflict(options.kills, count, dice))
             # A process that is killed every few seconds cannot show a leak, so this one lives on.
-            sizes, step = [], count // 4
+            sizes, step = [], count // 8
             for first in range(count, count + 4 * step, step):
                 run.send_all(range(first, first + step), lambda: None)
                 sizes.append(run.size())
+            outage_attempts = run.log.read_text().count("destination_unreachable")
             verdicts = run.verdicts(count + 4 * step)
         finally:
             run.node.kill()
@@ -180,8 +191,10 @@ def main() -> None:
     print(f"{count} series through {options.kills} kills, then {4 * step} through none")
     print(f"{len(run.acknowledged)} instances acknowledged; senders met: {dict(+run.events)}")
     print(f"kills that found a series in each state: {dict(run.interrupted)}")
+    print(f"attempts during the outage: {outage_attempts}")
     print(f"(MB, threads, files) after each {step} series: {sizes}")
     verdicts["memory grew"] = int(sizes[-1][0] - sizes[1][0] > MAX_GROWTH_MB)
+    verdicts["faults never met"] = (not outage_attempts) + (not run.events[OUT_OF_RESOURCES])
     for name, value in verdicts.items():
         print(f"{name}: {value}")
     sys.exit(any(verdicts.values()))

@@ -1,23 +1,20 @@
 """A node with cheap work in place of the analysis, driven by hand on a clock of its own."""
 
-import json
 from concurrent.futures import Executor, Future
-from io import BytesIO
 
 import numpy as np
-from pydicom import Dataset, uid
-from pydicom.dataset import FileMetaDataset
+from pydicom import uid
 
-from dicomnode.job import Outcome, Status
-from dicomnode.results import MANUFACTURER, Kind
 from dicomnode.service.analyses import Analyst
 from dicomnode.service.intake import Sender
 from dicomnode.service.ledger import Origin
 from dicomnode.service.node import Node
-from dicomnode.service.peer_checks import SOP_CLASSES
 from dicomnode.service.settings import NodeSettings
 from dicomnode.synthetic import ct_datasets
 from pipeline.volume import Grid, Volume
+from tests.cheap import cheap_fail, cheap_run, encoded
+
+__all__ = ["SCANNER", "Bench", "cheap_fail", "cheap_run", "ct", "encoded", "node_settings"]
 
 SCANNER = Sender("SCANNER", Origin.DICOM)
 
@@ -35,43 +32,6 @@ def ct(seed="a", slices=12, side=8, step_mm=2.0, **attributes):
         image.StudyInstanceUID = uid.generate_uid(entropy_srcs=study)
         image.FrameOfReferenceUID = uid.generate_uid(entropy_srcs=[*study, "frame"])
     return images
-
-
-def encoded(dataset):
-    buffer = BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
-
-
-def cheap_run(job):
-    """Three small objects that say which slices, revision and prior they stand for."""
-    files = {kind: (_write_object(job, kind),) for kind in Kind}
-    (job.out / "findings.json").write_text(json.dumps({"slices": len(job.source.slices)}))
-    return Outcome(status=Status.ANALYSED, files=files, node_count=2, largest_short_axis_mm=12.5)
-
-
-def cheap_fail(job, reason):
-    files = {Kind.COLOUR_MAP: (_write_object(job, Kind.COLOUR_MAP),)}
-    return Outcome(status=Status.FAILED, reason=reason, files=files)
-
-
-def _write_object(job, kind):
-    source = job.source.header
-    result = Dataset()
-    result.SOPClassUID = SOP_CLASSES[kind]
-    result.SOPInstanceUID = uid.generate_uid()  # so that a second analysis would show
-    result.SeriesInstanceUID = uid.generate_uid()
-    result.StudyInstanceUID = source.study_uid
-    result.PatientID = source.patient_id
-    result.Manufacturer = MANUFACTURER
-    result.SeriesDescription = source.series_uid
-    result.InstanceNumber = job.revision
-    result.ImagesInAcquisition = len(job.source.slices)
-    result.file_meta = FileMetaDataset()
-    result.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    job.out.mkdir(exist_ok=True)
-    (path := job.out / f"{kind}.dcm").write_bytes(encoded(result))
-    return path
 
 
 class InlineExecutor(Executor):

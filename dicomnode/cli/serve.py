@@ -1,5 +1,6 @@
 """`mediastinode serve`: the DICOM node and its console."""
 
+import gc
 import os
 import signal
 import sys
@@ -57,6 +58,7 @@ def _run(settings: "Settings") -> None:
     try:
         require_models(settings.analysis)
         with Node(settings) as node, serve_console(node, settings.console) as http_port:
+            gc.freeze()  # pynetdicom collects every few seconds, and callers wait meanwhile
             log("ready", port=node.port, http_port=http_port)
             signals.wait()
     except (BadRule, BadCertificate, Problem) as error:

@@ -84,6 +84,17 @@ def test_a_write_that_fails_gives_out_of_resources_and_leaves_nothing(bench, mon
     assert (store(port, images[1]).Status, len(spooled(bench))) == (0xA700, 1)
 
 
+def test_a_full_ledger_gives_out_of_resources_and_recovers(bench):
+    port, images = bench.node.listen(), ct(slices=30)
+    bench.ledger.execute("PRAGMA max_page_count = 1")  # that is, no more than it has
+    with call(port) as association:
+        statuses = [association.send_c_store(image).Status for image in images]
+        assert (set(statuses), len(spooled(bench))) == ({0, 0xA700}, statuses.count(0))
+        bench.ledger.execute("PRAGMA max_page_count = 1000000")
+        assert {association.send_c_store(image).Status for image in images} == {0}
+    assert bench[1].instance_count == len(spooled(bench)) == 30
+
+
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_a_uid_that_is_a_path_is_refused(bench):
     answer = store(bench.node.listen(), ct(SeriesInstanceUID="../../escape")[0])

@@ -132,6 +132,25 @@ def test_stow_rs_reaches_a_real_orthanc(make_bench, program, tmp_path):
         assert len(orthanc.get("/instances")) == 3
 
 
+def test_a_real_orthanc_counts_the_series_and_moves_its_prior(make_bench, program, tmp_path):
+    port, earlier, later = free_port(), ct(StudyDate="20200101"), ct("b", StudyDate="20210101")
+    settings = {"DicomModalities": {"node": ["MEDIASTINODE", "127.0.0.1", port]}}
+    with peers.orthanc(program, tmp_path / "orthanc", settings=settings) as orthanc:
+        for image in earlier + later:
+            orthanc.post("/instances", encoded(image))
+        bench = make_bench(
+            dicom={"port": port},
+            pacs={"address": orthanc.address, "fetch_priors": True},
+            completion={"quiet_seconds": 1e9},  # so that only the count can start it
+            analysis={"prior_wait_seconds": 1e9},
+        )
+        bench.node.listen()
+        series = bench.receive(later)
+        wait_until(lambda: bench.pass_time(0.5) or bench[series].state is State.DONE)
+    assert [job.source.header.study_date for job in bench.jobs] == ["20200101", "20210101"]
+    assert bench.jobs[1].prior == case(bench.ledger, series + 1).revisions[0].folder
+
+
 def test_dcmtk_sends_a_real_scan_and_receives_valid_results(program, real_data, tmp_path):
     scan, port = real_data / "scans" / "lnq-0140" / "ct", free_port()
     verifiers = program("dciodvfy"), program("dcentvfy")
