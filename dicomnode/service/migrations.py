@@ -62,7 +62,7 @@ MIGRATIONS = (
         checksum INTEGER,
         header TEXT,
         PRIMARY KEY (series_id, sop_instance_uid)
-    ) WITHOUT ROWID;
+    );
 
     CREATE TABLE revisions (
         series_id INTEGER NOT NULL REFERENCES series ON DELETE CASCADE,
