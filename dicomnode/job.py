@@ -57,6 +57,7 @@ class Outcome:
     enlarged_count: int = 0
     mass_count: int = 0
     largest_short_axis_mm: float | None = None
+    stations_not_assessed: tuple[str, ...] = ()
     warnings: tuple[Reason, ...] = ()
     timings_s: dict[str, float] = field(default_factory=dict)
     trace: str = field(default="", repr=False)  # of a fault; may quote patient data: never log it
@@ -74,6 +75,7 @@ class Outcome:
             enlarged_count=sum(node.recist is not Recist.NORMAL for node in findings.nodes),
             mass_count=len(findings.masses),
             largest_short_axis_mm=max((n.short_axis_mm for n in findings.nodes), default=None),
+            stations_not_assessed=findings.stations_not_assessed,
             warnings=findings.warnings,
             timings_s=findings.timings_s,
         )

@@ -25,6 +25,7 @@ from pipeline.reasons import Code, Reason, Refusal
 _COUNT_AFTER_S = 0.5  # of quiet: the PACS is not asked between two images
 _LOOK_AGAIN_S = 30  # at a series that waits for another, which wakes it sooner when it ends
 _PRIOR_POLL_S = 0.5
+_NECK = ("1R", "1L")  # many whole chest scans end at the lung apex, below these stations
 _AWAITING_PRIOR = Reason(Code.PRIOR_NOT_USED, "Waiting for the patient's earlier study.")
 _MERGED = Reason(Code.BETTER_SERIES, "These images belong to another part of the series.")
 
@@ -252,4 +253,6 @@ def _doubt_in(outcome: Outcome) -> Reason | None:
     """Half a chest is refused, or analysed with a warning: either way the rest may yet come."""
     if outcome.status is Status.REFUSED:
         return outcome.reason
+    if outcome.stations_not_assessed == _NECK:
+        return None
     return next((each for each in outcome.warnings if each.code is Code.PARTIAL_COVERAGE), None)

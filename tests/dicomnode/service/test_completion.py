@@ -84,6 +84,12 @@ def test_a_scan_with_a_missing_end_is_not_sent_while_the_rest_may_come(routed, p
     assert not list(routed.node.folder.work.iterdir())
 
 
+def test_a_scan_that_ends_at_the_lung_apex_is_sent_at_once(routed, pacs):
+    routed.run = lambda job: replace(short_of_an_end(job), stations_not_assessed=("1R", "1L"))
+    routed.analyse(ct())
+    assert len(pacs.received) == 3
+
+
 def test_a_scan_that_really_is_short_is_sent_without_a_second_analysis(routed, pacs):
     routed.run = short_of_an_end
     routed.analyse(ct())
