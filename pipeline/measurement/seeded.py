@@ -9,7 +9,7 @@ from pipeline.detection.candidate import Candidate
 from pipeline.findings import Maps, Origin, Point
 from pipeline.measurement.axes import as_point
 from pipeline.measurement.lesions import Outlined, measure
-from pipeline.measurement.masks import mask_of, share_on
+from pipeline.measurement.masks import distance_mm, mask_of, place_in, share_on
 from pipeline.reasons import Code, Refusal
 from pipeline.volume import Grid, Volume
 
@@ -19,6 +19,7 @@ KEEP_OUT_SPACING_MM = 1.0
 MAY_HOLD_NODES = (0, Structure.MASS, Structure.RIGHT_LUNG, Structure.LEFT_LUNG, Structure.BONE)
 
 SEARCH_MM = 4.0  # the registration's error
+OUTLINE_ERROR_MM = 0.5
 SOFT_TISSUE_FROM_HU = -10
 SEED_BLUR_MM = 1.0
 MIN_SEED_DEPTH_MM = 1.5
@@ -27,6 +28,7 @@ MIN_VOLUME_ML = 0.05  # a ball of 4.6 mm; less may be the partial volume of any 
 # than before, or lies this much on other structures.
 MAX_UNDETECTED_GROWTH = 1.5
 MAX_SHARE_ON_STRUCTURES = 0.3
+MAX_SHARE_ATTACHED = 0.3  # of its surface; a remnant that lies in fat touches less
 
 
 def measure_at(
@@ -57,12 +59,26 @@ def search_near(
         found = measure_at(scan, maps, seed, Origin.REMEASURED, last_short_axis_mm)
     except Refusal:
         return None
+    # Off by the registration's error, a node still reaches this near; a neighbour stops short.
+    reach_mm = max(SEARCH_MM - found.lesion.short_axis_mm / 2, OUTLINE_ERROR_MM)
     credible = (
-        found.lesion.volume_ml >= MIN_VOLUME_ML
+        distance_mm(found.mask, expected_lps_mm) <= reach_mm
+        and found.lesion.volume_ml >= MIN_VOLUME_ML
         and found.lesion.short_axis_mm <= MAX_UNDETECTED_GROWTH * last_short_axis_mm
         and share_on(found.mask, _occupied(maps, found.mask.grid)) <= MAX_SHARE_ON_STRUCTURES
+        and not _is_neighbours_edge(scan, found.mask, expected_lps_mm)
     )
     return found if credible else None
+
+
+def _is_neighbours_edge(scan: Volume, mask: Volume, expected_lps_mm: Point) -> bool:
+    """Fat fills the node's place, and the outline beside it runs on into other soft tissue."""
+    place = Grid.covering(expected_lps_mm, expected_lps_mm, scan.grid.spacing_mm)
+    if scan.nearest(place).array.item() > SOFT_TISSUE_FROM_HU:
+        return False
+    around = ndimage.binary_dilation(mask.array) & ~mask.array
+    hu = scan.array[place_in(scan.grid, mask.grid)][around]
+    return bool(np.mean(hu > SOFT_TISSUE_FROM_HU) > MAX_SHARE_ATTACHED)
 
 
 def _occupied(maps: Maps, grid: Grid) -> Volume:
