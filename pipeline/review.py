@@ -167,7 +167,7 @@ def _nearest(
     records: Sequence[NotEvaluable], mask: Volume, within_mm: float
 ) -> NotEvaluable | None:
     gaps_mm = [distance_mm(mask, record.expected_lps_mm) for record in records]
-    return records[np.argmin(gaps_mm)] if records and min(gaps_mm) <= within_mm else None
+    return records[gaps_mm.index(min(gaps_mm))] if records and min(gaps_mm) <= within_mm else None
 
 
 def _choose_targets(findings: Findings, choice: ChooseTargets) -> Findings:

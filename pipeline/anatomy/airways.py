@@ -26,6 +26,7 @@ MAX_STENOSIS_OFFSET_MM = 30  # between a trachea that ends and a fork that resum
 MIN_LONE_TRACHEA_MM = 40
 MIN_LONE_TRACHEA_MM2 = 90  # air in the esophagus is seldom this wide for this long
 MAX_TRACHEAL_DRIFT_MM = 8
+CARINA_BELOW_APEX_MM = (50, 150)  # of the lungs
 HILA_MM = ((-75, -45, -75), (80, 50, 35))  # LPS corners around the carina
 FINE_SPACING_MM = (1.5, 1.2, 1.2)  # enough for segmental bronchi
 FINE_GROWTH_HU = (-920, -860, -800, -730, -650, -550)
@@ -39,9 +40,10 @@ class Airways:
     forked: bool  # False: no fork was seen, and the carina is where the trachea ends or turns
 
 
-def find_airways(ct: Volume, lowest_carina_mm: float) -> Airways | None:
+def find_airways(ct: Volume, apex_mm: float) -> Airways | None:
     """Search the middle of the chest for a tube of air that forks to both sides."""
     lone = None
+    highest_carina_mm, lowest_carina_mm = (apex_mm - mm for mm in CARINA_BELOW_APEX_MM)
     # A trachea that merely runs out of the scan has not ended.
     lowest_end_mm = max(lowest_carina_mm, ct.grid.origin_lps_mm[2] + MIN_LONE_TRACHEA_MM)
     for tube in _tubes(ct):
@@ -49,7 +51,7 @@ def find_airways(ct: Volume, lowest_carina_mm: float) -> Airways | None:
             carina = _fork(ct.with_array(lumen))
             if carina is None:
                 if lone is None and _is_trachea(lumen, ct):
-                    end = _end_of_trachea(ct.with_array(lumen), tube)
+                    end = _end_of_trachea(ct.with_array(lumen), tube, highest_carina_mm)
                     lone = Airways(lumen, end, forked=False) if end[2] > lowest_end_mm else None
             elif carina[2] > lowest_carina_mm:
                 if lone is None:
@@ -150,14 +152,15 @@ def _fork(lumen: Volume) -> np.ndarray | None:
     return None
 
 
-def _end_of_trachea(lumen: Volume, tube: np.ndarray) -> np.ndarray:
+def _end_of_trachea(lumen: Volume, tube: np.ndarray, highest_mm: float) -> np.ndarray:
     """With a main bronchus blocked or removed: where the lumen ends, or leaves its course."""
     levels = np.flatnonzero(lumen.array.any((1, 2)))
     levels = levels[levels <= np.flatnonzero(tube.any((1, 2)))[-1]][::-1]
     centres = lumen.grid.to_lps([(z, *np.argwhere(lumen.array[z]).mean(0)) for z in levels])
     span = round(MIN_LONE_TRACHEA_MM / 2 / lumen.grid.spacing_mm[0])
     drift = np.abs(centres[span:, 0] - centres[:-span, 0])
-    turned = np.flatnonzero(drift[span:] > MAX_TRACHEAL_DRIFT_MM)
+    low_enough = centres[2 * span :, 2] < highest_mm  # a bend above is a mass or a goitre pushing
+    turned = np.flatnonzero((drift[span:] > MAX_TRACHEAL_DRIFT_MM) & low_enough)
     if not turned.size:
         return centres[-1]
     last = turned[0] + 2 * span

@@ -21,7 +21,6 @@ MAX_LUNG_PARTS = 4
 NECK_MM = 50  # searched above the lungs
 AIRWAY_SEARCH_HALF_WIDTH_MM = 85
 MIN_LUNG_AT_CARINA_MM2 = 2000
-MAX_CARINA_BELOW_APEX_MM = 150
 CUT_LUNG_SHARE = 0.4  # of its widest section, in the scan's first or last slice
 # LPS corners of the box around the carina: from the cricoid to the diaphragm, sternum to spine.
 BOX_LOW_MM = (-90, -115, -160)
@@ -62,8 +61,7 @@ def find_chest(scan: Volume) -> Chest:
     ct = scan.linear(Grid.covering(low, high, SPACING_MM), fill=AIR_HU)
 
     inside = scout.with_array(ndimage.maximum_filter(inner_air, 3)).nearest(ct.grid).array
-    lowest_carina_mm = lung_high[2] - MAX_CARINA_BELOW_APEX_MM
-    airways = _central_airways(ct, inside, (left + right) / 2, lowest_carina_mm)
+    airways = _central_airways(ct, inside, (left + right) / 2, lung_high[2])
     if airways is None:
         raise _no_carina(rough_lungs)
     carina = airways.carina_lps_mm
@@ -132,17 +130,17 @@ def _rough_lungs(scout: Volume, inner_air: np.ndarray) -> np.ndarray:
 
 
 def _central_airways(
-    ct: Volume, inside: np.ndarray, midline_mm: float, lowest_carina_mm: float
+    ct: Volume, inside: np.ndarray, midline_mm: float, apex_mm: float
 ) -> Airways | None:
     corners = ct.grid.corners_lps_mm[[0, -1]]
     corners[:, 0] = midline_mm + np.array([-1, 1]) * AIRWAY_SEARCH_HALF_WIDTH_MM
     box = ct.grid.box_around(corners)
-    found = find_airways(ct.crop(box), lowest_carina_mm)
+    found = find_airways(ct.crop(box), apex_mm)
     if found is None or not found.forked:
         # A stoma, or padding at the scan's end, may open the trachea to the room: seal it.
         within = ndimage.binary_erosion(inside[box], iterations=2)
         sealed = ct.crop(box).with_array(np.where(within, ct.array[box], 0))
-        again = find_airways(sealed, lowest_carina_mm)
+        again = find_airways(sealed, apex_mm)
         found = again if found is None or (again and again.forked) else found
     if found is None:
         return None
