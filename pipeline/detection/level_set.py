@@ -88,9 +88,15 @@ def _ray_prior(speed: np.ndarray) -> np.ndarray:
     centre = (np.array(speed.shape) - 1) / 2
     for _ in range(_FITTING_ROUNDS):
         points = centre + rays[:, None] * steps[:, None]
-        left = ndimage.map_coordinates(speed, np.moveaxis(points, -1, 0), order=1, cval=-1) < _RAY_STOP_SPEED
+        left = (
+            ndimage.map_coordinates(speed, np.moveaxis(points, -1, 0), order=1, cval=-1)
+            < _RAY_STOP_SPEED
+        )
         length = np.where(left.any(1), steps[left.argmax(1)], steps[-1])
-        ends = centre + rays * np.minimum(length, _LONGEST_RAY * np.quantile(length, _SOUND_RAYS))[:, None]
+        ends = (
+            centre
+            + rays * np.minimum(length, _LONGEST_RAY * np.quantile(length, _SOUND_RAYS))[:, None]
+        )
         centre = ends.mean(0)
     # Points spread over an ellipsoid have a third of each squared semi-axis as their variance.
     form = np.linalg.inv(3 * np.cov(ends.T))
