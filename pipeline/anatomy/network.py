@@ -78,8 +78,9 @@ def predict(
         for total in totals:
             total /= len(networks)
     classes, lesion, seam = outputs
-    lesion = Volume(lesion[:z, : 2 * y, : 2 * x], grid)
-    return Prediction(lesion, seam[:z, :y, :x], classes[:z, :y, :x])
+    return Prediction(
+        Volume(lesion[:z, : 2 * y, : 2 * x], grid), seam[:z, :y, :x], classes[:z, :y, :x]
+    )
 
 
 def _run(

@@ -160,7 +160,7 @@ def score_node_stations(scan: LabelledScan, stations: Volume) -> list[StationCal
 def score_probe_stations(scan: LabelledScan, stations: Volume) -> list[StationCall]:
     point = np.ones((1, 1, 1), bool)
     return [
-        _call(probe.station, stations, Volume(point, Grid.covering(*[probe.lps_mm] * 2, 1)))
+        _call(probe.station, stations, Volume(point, Grid.covering(probe.lps_mm, probe.lps_mm, 1)))
         for probe in scan.probes
     ]
 

@@ -42,8 +42,8 @@ def change_enhancement(
         gain[[S.BONE, S.THYROID]] = 1, max(gain[0], 0.5)
     elif aorta_hu <= ENHANCED_FROM_HU and draw < 0.2:
         level_hu = rng.uniform(60, 250)
-        for group in (ARTERIES, PULMONARY_ARTERIES, *VEINS):
-            added[list(group)] = level_hu * np.exp(rng.normal(0, 0.3))
+        for vessels in (ARTERIES, PULMONARY_ARTERIES, *VEINS):
+            added[list(vessels)] = level_hu * np.exp(rng.normal(0, 0.3))
         added[[*LEFT_HEART, UNTRACED]] = level_hu * 0.8
         added[S.THYROID] = level_hu * 0.3
         tissue[(tissue == 0) & (hu > 10) & ndimage.maximum_filter(tissue == UNTRACED, 5)] = UNKNOWN

@@ -64,7 +64,7 @@ def _lumpy(
     radius = np.sqrt((unit**2).sum(0)) + lumpiness * smooth_field(rng, shape, rng.integers(3, 8, 3))
     outline = (0.5 + (1 - radius.clip(0)) * growth.radius_mm / 1.5).clip(0, 1)
     outline *= (unit**2).sum(0) < 1.3**2
-    return outline, smooth_field(rng, shape, shape * FINE_SPACING_MM / 5) * rng.uniform(1, 11)
+    return outline, smooth_field(rng, shape, FINE_SPACING_MM * shape / 5) * rng.uniform(1, 11)
 
 
 def _transplant(

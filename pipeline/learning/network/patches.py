@@ -37,7 +37,7 @@ class Patch(NamedTuple):
 def random_patch(rng: np.random.Generator, scans: Sequence[Path], shape: tuple[int, ...]) -> Patch:
     """`shape` counts coarse voxels. Transplants come from `scans` too, so no fold leaks."""
     scan, donor = (PreparedScan.load(scans[i]) for i in rng.integers(len(scans), size=2))
-    warp = Warp.random(rng, shape, _centre_mm(rng, scan, shape * COARSE_SPACING_MM))
+    warp = Warp.random(rng, shape, _centre_mm(rng, scan, COARSE_SPACING_MM * shape))
     carina_mm = scan.carina_index * SPACING_MM + rng.normal(0, CARINA_ERROR_MM, 3)
     from_carina_mm = np.moveaxis(warp.source_mm, 0, -1) - carina_mm.astype(np.float32)
 
@@ -63,7 +63,7 @@ def _centre_mm(rng: np.random.Generator, scan: PreparedScan, size_mm: np.ndarray
         (0.10, np.zeros(len(values), bool)),  # anywhere in the box
     )
     chosen = groups[rng.choice(len(groups), p=[share for share, _ in groups])][1]
-    extent_mm = scan.hu.shape * SPACING_MM
+    extent_mm = SPACING_MM * scan.hu.shape
     if chosen.any():
         centre_mm = rng.choice(scan.centres[chosen])[1:] * SPACING_MM
         centre_mm += rng.uniform(-0.25, 0.25, 3) * size_mm

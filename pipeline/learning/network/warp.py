@@ -44,7 +44,7 @@ class Warp:
     def random(cls, rng: np.random.Generator, shape: tuple[int, ...], at_mm: np.ndarray) -> Self:
         turn = Rotation.from_rotvec(rng.normal(0, ROTATION_SD_DEGREES), degrees=True).as_matrix()
         matrix = (turn * np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.06, 3))).astype(np.float32)
-        size_mm = shape * COARSE_SPACING_MM
+        size_mm = COARSE_SPACING_MM * shape
         axes = voxel_centres_mm(shape, COARSE_SPACING_MM)
         z, y, x = np.ix_(*(axis - axis.mean() for axis in axes))
         strength = rng.uniform(0.2, 1.2) * ELASTIC_SD_MM
