@@ -14,20 +14,19 @@ from pipeline.measurement.masks import CORNERS, filled
 from pipeline.volume import Box, Volume
 
 VOXEL_ML = FINE_SPACING_MM.prod() / 1000
-FAINTEST = 0.1  # below this probability nothing is a candidate, or part of one
+FAINTEST = 0.05  # below this probability nothing is a candidate, or part of one
 SMALLEST_VOXELS = 20  # 0.05 mL: a 5 mm ball, the lowest limit that a site can set
-FAT_HU = -30.0  # the labels end here too
+FAT_HU = -10.0  # about midway between fat and an enhanced node
 FAT_EDGE_HU = 60.0
 
 # Chosen on the out-of-fold maps of the labelled scans.
-CONTOUR_SHARE = 0.5  # of a part's own height, so that a doubtful node keeps its size
+CONTOUR_SHARE = 0.2  # of a part's own height, so that a doubtful node keeps its size
 SEAM_FLOOR = 0.03  # fainter seams are noise
 FAT_PLANE_HU = 50.0  # a plane this much darker than the lesion weighs as one unit of depth
 VALLEY_DEPTH = 0.8  # in log odds: a shallower valley parts nothing
 CORE_FROM = 0.4
 SMALLEST_CORE_VOXELS = 30
 SMALLEST_MASS_ML = 4.0  # anything smaller is reported as a node
-MASS_SHARE = 0.5
 
 
 def find_candidates(prediction: Prediction, scan: Volume) -> list[Candidate]:
@@ -43,15 +42,16 @@ def find_candidates(prediction: Prediction, scan: Volume) -> list[Candidate]:
         parts = _parts(blob, lesion.array, _fine(prediction.seam, box), scan.linear(lesion.grid))
         for part in range(1, parts.max() + 1):
             probability = lesion.array * (parts == part)
-            contour = CONTOUR_SHARE * np.percentile(probability[parts == part], 90)
+            height = np.percentile(probability[parts == part], 90)
+            contour = max(CONTOUR_SHARE * height, FAINTEST)
             if (inside := probability > contour).sum() < SMALLEST_VOXELS:
                 continue
             as_mass, as_node = _fine(kinds, box)[inside].sum(0)
             is_bulky = inside.sum() * VOXEL_ML >= SMALLEST_MASS_ML
-            is_mass = is_bulky and as_mass > MASS_SHARE * (as_mass + as_node)
+            is_mass = is_bulky and as_mass > as_node
             membership = lesion.with_array((probability * LEVEL / contour).clip(0, 1))
-            score = float(probability[inside].mean())
-            candidates.append(Candidate(_on_scan(membership, scan), score, bool(is_mass)))
+            score = float(probability[probability > height / 2].mean())
+            candidates.append(Candidate(on_scan(membership, scan), score, bool(is_mass)))
     return candidates
 
 
@@ -76,7 +76,7 @@ def _parts(blob: np.ndarray, lesion: np.ndarray, seam: np.ndarray, ct: Volume) -
     return watershed(-solidity, (large.cumsum() * large)[cores], mask=blob)
 
 
-def _on_scan(membership: Volume, scan: Volume) -> Volume:
+def on_scan(membership: Volume, scan: Volume) -> Volume:
     """On the scan's own pixels, less the fat and air around it. A fatty hilum stays inside."""
     ct = scan.crop(scan.grid.box_around(membership.grid.corners_lps_mm))
     share = membership.linear(ct.grid).array

@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from pipeline.anatomy.chest import find_chest
 from pipeline.anatomy.network import Prediction, anatomy_of
 from pipeline.anatomy.network_io import CLASSES, FINE_SPACING_MM, NODE_CLASS
 from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.detection.bulk import with_bulk
 from pipeline.detection.network import NetworkMethod
 from pipeline.detection.regions import find_candidates
 from pipeline.measurement.axes import measure_axes
@@ -106,3 +109,22 @@ def test_a_damaged_model_folder_is_refused_with_its_cause(tmp_path, damage, mess
     with pytest.raises(Refusal, match=message) as refusal:
         NetworkMethod.load(tmp_path / "network")
     assert refusal.value.reason.code is Code.BAD_MODEL
+
+
+@pytest.mark.parametrize(
+    ("centre", "hu", "masses"),
+    [((40, -20, 10), 60, 1), ((40, -20, 10), 5, 0), ((-40, -20, -72), 60, 0)],
+    ids=["tumour", "effusion", "liver"],
+)
+def test_bulk_that_nothing_explains_is_a_mass(centre, hu, masses):
+    grid = Grid.covering([-100] * 3, [100] * 3, 2)
+    ct = Volume(np.where(balls(grid, (44, centre)).array, hu, -90).astype(np.int16), grid)
+    chest = SimpleNamespace(region=ct.with_array(ct.array < 999), carina_lps_mm=np.zeros(3))
+    unnamed = ct.with_array(np.zeros(grid.shape, np.uint8))
+    found = with_bulk([], ct, chest, unnamed)
+    assert [candidate.is_mass for candidate in found] == [True] * masses
+    for mass in found:
+        assert measure_axes(mass.membership).short_mm == pytest.approx(44, abs=3)
+        as_node = replace(mass, is_mass=False)
+        assert with_bulk([as_node], ct, chest, unnamed) == [as_node]
+        assert not with_bulk([], ct, chest, ct.with_array(unnamed.array + Structure.HEART))
