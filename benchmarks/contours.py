@@ -1,9 +1,8 @@
 """The ray surface, the snake, the level set and the network's contour, on labelled nodes.
 
-    python benchmarks/contours.py SCANS [--folds WORK]
+    python benchmarks/contours.py SCANS [--models DIR]
 
-WORK holds fold0, fold1 and fold2: model folders that never saw their fold. Without it, the rows
-that need the network are left out.
+Each scan is read by a network of DIR, or of the shipped models, that was not trained on it.
 """
 
 import argparse
@@ -20,20 +19,22 @@ from scipy import ndimage
 from dicomnode.reading.labelled import find_cases
 from pipeline.anatomy.chest import find_chest
 from pipeline.anatomy.merge import merge_anatomy
+from pipeline.anatomy.network import anatomy_of, open_network, predict
 from pipeline.anatomy.structures import FIRST_NODE
 from pipeline.characterization import segment_at
 from pipeline.characterization.snake import refine_contour
 from pipeline.detection import level_set
 from pipeline.detection.candidate import Candidate
+from pipeline.detection.network_folder import Description
+from pipeline.detection.regions import find_candidates
 from pipeline.learning.dataset import LabelledScan
 from pipeline.measurement.axes import measure_axes
 from pipeline.measurement.masks import CORNERS, labelled_parts, mask_of, share_on
 from pipeline.measurement.seeded import MAY_HOLD_NODES
 from pipeline.measurement.splitting import split_nodes
-from pipeline.methods import load_method
-from pipeline.options import MethodName
 from pipeline.reasons import Refusal
 from pipeline.volume import Volume
+from templates import MODELS
 
 TEST_FOLD = 2  # the ray surface and the snake were tuned on the other two
 CLICK_DEPTH = 0.6  # a click falls anywhere at least this deep, as a share of the deepest point
@@ -53,7 +54,7 @@ class Score:
 
 
 def score_scan(
-    scan: LabelledScan, fold: int, anatomy: Volume | None, candidates: list[Candidate]
+    scan: LabelledScan, fold: int, anatomy: Volume, candidates: list[Candidate]
 ) -> Iterator[Score]:
     nodes = labelled_parts(
         scan.labels.with_array(scan.labels.array * (scan.labels.array >= FIRST_NODE))
@@ -72,16 +73,14 @@ def score_scan(
                 yield Score(job, method, fold, *_compare(outline, truth))
 
 
-def _clicking(ct: Volume, click: np.ndarray, anatomy: Volume | None) -> dict[str, Outliner]:
-    methods: dict[str, Outliner] = {
+def _clicking(ct: Volume, click: np.ndarray, anatomy: Volume) -> dict[str, Outliner]:
+    keep_out = anatomy.with_array(~np.isin(anatomy.array, MAY_HOLD_NODES))
+    return {
         "level set": partial(level_set.segment_from_seed, ct, click),
         "rays": partial(segment_at, ct, click),
         "rays, then snake": lambda: refine_contour(ct, segment_at(ct, click)),
+        "rays, with anatomy": partial(segment_at, ct, click, keep_out=keep_out),
     }
-    if anatomy:
-        keep_out = anatomy.with_array(~np.isin(anatomy.array, MAY_HOLD_NODES))
-        methods["rays, with anatomy"] = partial(segment_at, ct, click, keep_out=keep_out)
-    return methods
 
 
 def _refining(ct: Volume, truth: Volume, detected: list[Volume]) -> dict[str, Outliner]:
@@ -157,17 +156,18 @@ def print_table(scores: list[Score]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scans", type=Path)
-    parser.add_argument("--folds", type=Path)
+    parser.add_argument("--models", type=Path, default=MODELS)
     arguments = parser.parse_args()
+    folder = arguments.models / "network"
+    members = Description.read(folder).members
     scores: list[Score] = []
     for case in find_cases(arguments.scans):
-        scan, anatomy, candidates = case.load(), None, []
-        if arguments.folds:
-            method = load_method(MethodName.NETWORK, arguments.folds / f"fold{case.fold}")
-            chest = find_chest(scan.ct)
-            segmentation = method.segment(scan.ct, chest)
-            anatomy = merge_anatomy(chest, segmentation.anatomy)
-            candidates = segmentation.candidates()
+        scan = case.load()
+        unseen = next(member for member in members if scan.ct_digest not in member.trained_on)
+        chest = find_chest(scan.ct)
+        prediction = predict([open_network(folder / unseen.file)], scan.ct, chest)
+        anatomy = merge_anatomy(chest, anatomy_of(prediction))
+        candidates = find_candidates(prediction, scan.ct)
         scores += score_scan(scan, case.fold, anatomy, candidates)
     print_table(scores)
 
