@@ -25,6 +25,7 @@ MAX_FORK_OFFSET_MM = 18  # sideways from that stretch
 MAX_STENOSIS_OFFSET_MM = 30  # between a trachea that ends and a fork that resumes it
 MIN_LONE_TRACHEA_MM = 40
 MIN_LONE_TRACHEA_MM2 = 90  # air in the esophagus is seldom this wide for this long
+MIN_NARROW_TRACHEA_MM2 = 55  # squeezed by nodes; taken only when there is no better tube
 MAX_TRACHEAL_DRIFT_MM = 8
 CARINA_BELOW_APEX_MM = (50, 150)  # of the lungs
 HILA_MM = ((-75, -45, -75), (80, 50, 35))  # LPS corners around the carina
@@ -42,7 +43,7 @@ class Airways:
 
 def find_airways(ct: Volume, apex_mm: float) -> Airways | None:
     """Search the middle of the chest for a tube of air that forks to both sides."""
-    lone = None
+    lone = narrow = None
     highest_carina_mm, lowest_carina_mm = (apex_mm - mm for mm in CARINA_BELOW_APEX_MM)
     # A trachea that merely runs out of the scan has not ended.
     lowest_end_mm = max(lowest_carina_mm, ct.grid.origin_lps_mm[2] + MIN_LONE_TRACHEA_MM)
@@ -50,15 +51,19 @@ def find_airways(ct: Volume, apex_mm: float) -> Airways | None:
         for lumen in _grown(ct, tube):
             carina = _fork(ct.with_array(lumen))
             if carina is None:
-                if lone is None and _is_trachea(lumen, ct):
+                if lone is None and _is_trachea(lumen, ct, MIN_NARROW_TRACHEA_MM2):
                     end = _end_of_trachea(ct.with_array(lumen), tube, highest_carina_mm)
-                    lone = Airways(lumen, end, forked=False) if end[2] > lowest_end_mm else None
+                    found = Airways(lumen, end, forked=False) if end[2] > lowest_end_mm else None
+                    if _is_trachea(lumen, ct, MIN_LONE_TRACHEA_MM2):
+                        lone = found
+                    elif end[2] < highest_carina_mm:
+                        narrow = narrow or found
             elif carina[2] > lowest_carina_mm:
                 if lone is None:
                     return Airways(lumen, carina, forked=True)
                 if _resumes(lone.carina_lps_mm, carina):
                     return Airways(lumen | lone.lumen, carina, forked=True)
-    return lone
+    return lone or narrow
 
 
 def refine_bronchi(scan: Volume, lumen: Volume, carina_lps_mm: np.ndarray) -> Volume:
@@ -79,8 +84,8 @@ def refine_bronchi(scan: Volume, lumen: Volume, carina_lps_mm: np.ndarray) -> Vo
     return ct.with_array(fine)
 
 
-def _is_trachea(lumen: np.ndarray, ct: Volume) -> bool:
-    wide = lumen.sum((1, 2)) * ct.grid.spacing_mm[1:].prod() >= MIN_LONE_TRACHEA_MM2
+def _is_trachea(lumen: np.ndarray, ct: Volume, least_mm2: float) -> bool:
+    wide = lumen.sum((1, 2)) * ct.grid.spacing_mm[1:].prod() >= least_mm2
     return bool(wide.sum() * ct.grid.spacing_mm[0] >= MIN_LONE_TRACHEA_MM)
 
 
