@@ -53,7 +53,7 @@ def open_network(path: Path) -> onnxruntime.InferenceSession:
 def predict(
     networks: Sequence[onnxruntime.InferenceSession], scan: Volume, chest: Chest
 ) -> Prediction:
-    """The first network reads the whole box; the others join in where nodes are, by their mean."""
+    """The first network reads the whole box; the others join in where the nodes are."""
     box = Grid.covering(chest.low_lps_mm, chest.high_lps_mm, FINE_SPACING_MM)
     z, y, x = box.shape[0], box.shape[1] // 2, box.shape[2] // 2
     grid = box.crop(np.s_[:z, : 2 * y, : 2 * x])
@@ -64,20 +64,18 @@ def predict(
     index = np.moveaxis(np.indices(np.array(hu.shape) // [1, 2, 2], np.float32), 0, -1)
     from_carina_mm = index * COARSE_SPACING_MM.astype(np.float32) + first_mm
 
-    outputs = _run(networks[0], hu, from_carina_mm)
+    classes, lesion, seam = _run(networks[0], hu, from_carina_mm)
     if len(networks) > 1:
         near_lps_mm = chest.carina_lps_mm + NEAR_CARINA_LPS_MM
         fine = whole_blocks(grid.box_around(near_lps_mm), FINE_MULTIPLE)
         coarse = coarse_box(fine)
-        totals = [output[box] for output, box in zip(outputs, (coarse, fine, coarse), strict=True)]
-        for network in networks[1:]:
-            for total, more in zip(
-                totals, _run(network, hu[fine], from_carina_mm[coarse]), strict=True
-            ):
-                total += more
-        for total in totals:
-            total /= len(networks)
-    classes, lesion, seam = outputs
+        others = [_run(network, hu[fine], from_carina_mm[coarse]) for network in networks[1:]]
+        more_classes, more_lesions, more_seams = zip(*others, strict=True)
+        classes[coarse] = sum(more_classes, classes[coarse]) / len(networks)
+        seam[coarse] = sum(more_seams, seam[coarse]) / len(networks)
+        # Confidence is calibrated on single networks. The median keeps their scale, where the mean
+        # would drop a node that two of three are sure of.
+        lesion[fine] = np.median([lesion[fine], *more_lesions], axis=0)
     return Prediction(
         Volume(lesion[:z, : 2 * y, : 2 * x], grid), seam[:z, :y, :x], classes[:z, :y, :x]
     )

@@ -25,13 +25,18 @@ RIM_MM = 2.0
 SMALLEST_ML = 8.0
 DOME_SHARE = 0.6  # the liver enters from below, and is near its widest in the lowest slice
 SCORE = 0.9  # the rule has no score of its own, and is as often right as the network's best
-SURE_FROM = 0.6  # a node that scores this much is kept out of a mass around it
+SURE_FROM = 0.7  # a node that scores this much is kept out of a mass around it
 
 
 def with_bulk(
-    candidates: Sequence[Candidate], scan: Volume, chest: Chest, anatomy: Volume
+    candidates: Sequence[Candidate],
+    scan: Volume,
+    chest: Chest,
+    anatomy: Volume,
+    reported_from: float,
 ) -> list[Candidate]:
-    """The candidates, and a mass for each bulk that they do not explain."""
+    """The candidates, and a mass for each bulk that those to be reported do not explain."""
+    sure_from = max(SURE_FROM, reported_from)
     region = chest.region.crop(chest.region.grid.box_around(chest.carina_lps_mm + SEARCHED_LPS_MM))
     grid = region.grid
     hu = ndimage.uniform_filter(scan.linear(grid).array, (1, 3, 3))
@@ -44,7 +49,7 @@ def with_bulk(
     pieces, count = ndimage.label(solid & near_core)
     explained = np.zeros(grid.shape, bool)
     for candidate in candidates:
-        if candidate.confidence >= SURE_FROM:
+        if candidate.confidence >= sure_from:
             explained |= mask_of(candidate.membership).nearest(grid).array
 
     kept = list(candidates)
@@ -57,7 +62,7 @@ def with_bulk(
             and np.median(hu[piece]) > FLUID_BELOW_HU
         ):
             mask = region.with_array(rest)
-            kept = [c for c in kept if c.confidence >= SURE_FROM or not _lies_in(c, mask)]
+            kept = [c for c in kept if c.confidence >= sure_from or not _lies_in(c, mask)]
             smooth = ndimage.gaussian_filter(rest.astype(np.float32), 0.7)
             (box,) = ndimage.find_objects((smooth > 0.01).view(np.uint8))
             kept.append(Candidate(on_scan(region.with_array(smooth).crop(box), scan), SCORE, True))

@@ -31,9 +31,10 @@ class NetworkSegmentation:
 
     def candidates(self) -> list[Candidate]:
         found = find_candidates(self.prediction, self.scan)
+        found = with_bulk(found, self.scan, self.chest, self.anatomy, self.calibration.min_score)
         return [
             replace(candidate, confidence=self.calibration.confidence(candidate.confidence))
-            for candidate in with_bulk(found, self.scan, self.chest, self.anatomy)
+            for candidate in found
         ]
 
 

@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 
 from pipeline.anatomy.chest import find_chest
-from pipeline.anatomy.network import Prediction, anatomy_of
+from pipeline.anatomy.network import Prediction, anatomy_of, predict
 from pipeline.anatomy.network_io import CLASSES, FINE_SPACING_MM, NODE_CLASS
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.detection.bulk import with_bulk
@@ -121,10 +121,27 @@ def test_bulk_that_nothing_explains_is_a_mass(centre, hu, masses):
     ct = Volume(np.where(balls(grid, (44, centre)).array, hu, -90).astype(np.int16), grid)
     chest = SimpleNamespace(region=ct.with_array(ct.array < 999), carina_lps_mm=np.zeros(3))
     unnamed = ct.with_array(np.zeros(grid.shape, np.uint8))
-    found = with_bulk([], ct, chest, unnamed)
+    found = with_bulk([], ct, chest, unnamed, 0.5)
     assert [candidate.is_mass for candidate in found] == [True] * masses
     for mass in found:
         assert measure_axes(mass.membership).short_mm == pytest.approx(44, abs=3)
         as_node = replace(mass, is_mass=False)
-        assert with_bulk([as_node], ct, chest, unnamed) == [as_node]
-        assert not with_bulk([], ct, chest, ct.with_array(unnamed.array + Structure.HEART))
+        assert with_bulk([as_node], ct, chest, unnamed, 0.5) == [as_node]
+        (instead,) = with_bulk([replace(as_node, confidence=0.75)], ct, chest, unnamed, 0.8)
+        assert instead.is_mass
+        assert not with_bulk([], ct, chest, ct.with_array(unnamed.array + Structure.HEART), 0.5)
+
+
+def test_a_node_that_two_of_three_networks_see_keeps_their_score():
+    def network(probability):
+        def run(_, feed, options):
+            small = feed["from_carina_mm"].shape[:-1]
+            lesion = np.full(feed["hu"].shape, probability, np.float32)
+            return np.zeros((*small, CLASSES), np.float32), lesion, np.zeros(small, np.float32)
+
+        return SimpleNamespace(run=run)
+
+    low, high = FINE.corners_lps_mm[[0, -1]]
+    chest = SimpleNamespace(low_lps_mm=low, high_lps_mm=high, carina_lps_mm=np.zeros(3))
+    predicted = predict([network(0.0), network(0.9), network(0.9)], SCAN, chest)
+    assert predicted.lesion.array == pytest.approx(0.9)
