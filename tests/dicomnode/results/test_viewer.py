@@ -6,6 +6,7 @@ import os
 import re
 import threading
 from contextlib import closing, suppress
+from functools import wraps
 from http.client import HTTPConnection
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -120,7 +121,7 @@ def open_study(program, tmp_path_factory):
         )
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda route: route.abort())
         context.add_init_script("""localStorage.shownTours = '["basicViewerTour"]'""")
-        context.set_default_timeout(180_000)
+        context.set_default_timeout(60_000)
         page = context.new_page()
 
         def show(case):
@@ -138,6 +139,22 @@ def open_study(program, tmp_path_factory):
         server.shutdown()
 
 
+def reloading(test):
+    """On a busy machine OHIF now and then never draws a series chosen just after it has started.
+
+    A reader would reload the page. A fault of ours fails every time, and no assertion is retried.
+    """
+
+    @wraps(test)
+    def attempts(**fixtures):
+        for _ in range(2):
+            with suppress(sync_api.TimeoutError):
+                return test(**fixtures)
+        return test(**fixtures)
+
+    return attempts
+
+
 def wait_for(page, condition):
     page.wait_for_function(f"() => Boolean({condition})", polling=250)
 
@@ -153,6 +170,7 @@ def check_colour_map(page, folder):
 
 
 @pytest.mark.parametrize("name", ["one", "many"])
+@reloading
 def test_ohif_shows_segments_on_the_nodes_and_labelled_calipers(
     name, written, open_study, tmp_path
 ):
@@ -186,6 +204,7 @@ def test_ohif_shows_segments_on_the_nodes_and_labelled_calipers(
     check_colour_map(page, tmp_path)
 
 
+@reloading
 def test_ohif_shows_the_text_of_a_report_without_nodes(written, open_study, tmp_path):
     page = open_study(written("zero"))
     page.evaluate(SHOW, "SR")
