@@ -10,6 +10,14 @@ from pipeline.findings import Point
 from pipeline.volume import Volume
 
 
+def digest(*arrays: np.ndarray) -> str:
+    """Names what is cached by its inputs, so that a corrected label never meets a stale result."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()[:16]
+
+
 @dataclass(frozen=True, kw_only=True)
 class LabelledNode:
     label: int
@@ -38,12 +46,10 @@ class LabelledScan:
 
     @property
     def digest(self) -> str:
-        """Names what is cached from this scan, so a corrected label never meets a stale result."""
+        """Of everything that training reads from this scan."""
         facts = (self.nodes, self.probes, self.has_anatomy, self.all_nodes_labelled)
-        hashed = hashlib.sha256(repr(facts).encode())
-        for array in (self.ct.array, self.labels.array, self.ct.grid.corners_lps_mm):
-            hashed.update(np.ascontiguousarray(array).data)
-        return hashed.hexdigest()[:16]
+        text = np.frombuffer(repr(facts).encode(), np.uint8)
+        return digest(text, self.ct.array, self.labels.array, self.ct.grid.corners_lps_mm)
 
     @property
     def ct_digest(self) -> str:

@@ -1,6 +1,5 @@
 """Training scans of the paper's method, with their costly steps kept on disk for a later run."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,20 +13,12 @@ from pipeline.anatomy.chest import find_chest
 from pipeline.anatomy.fusion import Fusion, fuse
 from pipeline.anatomy.registration import WarpedAtlas, register
 from pipeline.anatomy.target import Target
-from pipeline.learning.dataset import Case, LabelledNode
+from pipeline.learning.dataset import Case, LabelledNode, digest
 from pipeline.volume import Grid, Volume
 
 Arrays = Mapping[str, np.ndarray]
 
 _CACHE = "paper-1"  # raise the number whenever a cached step would give another result
-
-
-def digest(*arrays: np.ndarray) -> str:
-    """Names what is cached by its inputs, so that a corrected label never meets a stale result."""
-    hashed = hashlib.sha256()
-    for array in arrays:
-        hashed.update(np.ascontiguousarray(array).data)
-    return hashed.hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from pipeline.detection.forest import Forest
 from pipeline.detection.paper import PaperMethod
 from pipeline.detection.proposals import FEATURE_NAMES, propose
 from pipeline.detection.voxel_features import VoxelFeatures, voxel_features
-from pipeline.learning.dataset import Case
+from pipeline.learning.dataset import Case, digest
 from pipeline.learning.paper_anatomy import (
     CORRECTION_SAMPLES,
     choose_atlases,
@@ -27,7 +27,7 @@ from pipeline.learning.paper_committee import (
     train_committee,
 )
 from pipeline.learning.paper_forest import FOREST_SAMPLES, grow_forest, voxel_samples
-from pipeline.learning.paper_scans import Arrays, TrainingScan, digest
+from pipeline.learning.paper_scans import Arrays, TrainingScan
 from pipeline.learning.scoring import QUARTER, TRUE_FROM_MM
 from pipeline.measurement.masks import mask_of, place_in
 from pipeline.options import Options
