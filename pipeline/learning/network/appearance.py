@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from pipeline.anatomy.network_io import FINE_SPACING_MM
 from pipeline.anatomy.structures import Structure as S
-from pipeline.learning.network.prepared import UNKNOWN, UNTRACED, PreparedScan
+from pipeline.learning.network.prepared import HILAR, UNKNOWN, UNTRACED, PreparedScan
 from pipeline.learning.network.warp import smooth_field, voxel_centres_mm
 
 PLAIN_BLOOD_HU = 45.0
@@ -30,8 +30,8 @@ def change_enhancement(
     draw = rng.random()
     if aorta_hu > ENHANCED_FROM_HU and draw < 0.6:
         # Scaling what is above plain blood also reaches the vessels that nobody traced.
-        washed_out = draw < 0.14
-        gain[:] = rng.uniform(0.03, 0.2) if washed_out else np.exp(rng.uniform(-1.0, 0.4))
+        washed_out = draw < 0.08
+        gain[:] = rng.uniform(0.03, 0.2) if washed_out else np.exp(rng.uniform(-0.8, 0.5))
         for group in (ARTERIES, PULMONARY_ARTERIES, LEFT_HEART):
             gain[list(group)] *= np.exp(rng.normal(0, 0.2))
         for vein in VEINS:
@@ -46,7 +46,9 @@ def change_enhancement(
             added[list(vessels)] = level_hu * np.exp(rng.normal(0, 0.3))
         added[[*LEFT_HEART, UNTRACED]] = level_hu * 0.8
         added[S.THYROID] = level_hu * 0.3
-        tissue[(tissue == 0) & (hu > 10) & ndimage.maximum_filter(tissue == UNTRACED, 5)] = UNKNOWN
+        # Vessels that nobody traced stay dark, and would pass for nodes.
+        beside_untraced = (tissue == 0) & (hu > 10) & ndimage.maximum_filter(tissue == UNTRACED, 5)
+        tissue[beside_untraced | (tissue == HILAR)] = UNKNOWN
     else:
         return aorta_hu
     # A tracing misses the vessel's blurred rim, which must fade with it.

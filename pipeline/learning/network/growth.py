@@ -2,6 +2,7 @@
 
 A lesion fills the fat around its seed. Each vessel, airway or pleura in its way is shifted aside
 as a whole, so it keeps its calibre; the lesion then moulds itself to whatever still overlaps it.
+A nestling lesion pushes little: it encases its neighbours, and dents the pulmonary vessels.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from pipeline.volume import Box
 
 SHORT_AXIS_RANGE_MM = (5.0, 50.0)
 MOST_PUSHES = 3
+NESTLING_SHARE = 0.5
 # The paper's false positives are enlarged too, so that bulk alone never means "node".
 SWELLS = (Structure.PERICARDIAL_RECESS, Structure.AZYGOS_ARCH, Structure.THYROID)
 
@@ -32,10 +34,16 @@ class Growth:
     kind: Kind
     centre_mm: np.ndarray
     axes_mm: np.ndarray  # the three semi-axes as columns
+    nestles: bool
 
     @property
     def radius_mm(self) -> float:
         return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
+
+    @property
+    def dents(self) -> bool:
+        """Larger ones would blot out a whole vessel."""
+        return self.nestles and self.radius_mm < 14
 
     def around(
         self, shape: tuple[int, ...], spacing_mm: np.ndarray, reach: float = 1.0
@@ -62,9 +70,12 @@ def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> lis
     growths: list[Growth] = []
     for point in rng.choice(points, seeds, p=weights / weights.sum()):
         centre_mm = (point + rng.random(3)) * COARSE_SPACING_MM
-        kind = (Kind.NODE, Kind.DECOY, Kind.MASS)[rng.choice(3, p=[0.86, 0.10, 0.04])]
-        short_mm = rng.uniform(28, 55) if kind is Kind.MASS else rng.lognormal(np.log(13.5), 0.45)
-        growth = Growth(kind, centre_mm, _random_axes(rng, np.clip(short_mm, *SHORT_AXIS_RANGE_MM)))
+        kind = (Kind.NODE, Kind.DECOY, Kind.MASS)[rng.choice(3, p=[0.87, 0.08, 0.05])]
+        short_mm = rng.uniform(28, 55) if kind is Kind.MASS else rng.lognormal(np.log(14), 0.47)
+        axes_mm = _random_axes(rng, np.clip(short_mm, *SHORT_AXIS_RANGE_MM))
+        growth = Growth(
+            kind, centre_mm, axes_mm, kind is Kind.MASS or rng.random() < NESTLING_SHARE
+        )
         if any(np.linalg.norm(centre_mm - g.centre_mm) < g.radius_mm + 4 for g in growths):
             continue
         growths.append(growth)
@@ -73,7 +84,8 @@ def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> lis
             gap_mm = (growths[-1].radius_mm + np.linalg.norm(axes_mm, axis=0).mean()) * 0.9
             apart_mm = np.linalg.norm(points * COARSE_SPACING_MM - growths[-1].centre_mm, axis=1)
             if (free := points[abs(apart_mm - gap_mm) < 2]).size:
-                growths.append(Growth(kind, (rng.choice(free) + 0.5) * COARSE_SPACING_MM, axes_mm))
+                centre_mm = (rng.choice(free) + 0.5) * COARSE_SPACING_MM
+                growths.append(Growth(kind, centre_mm, axes_mm, growth.nestles))
     return growths
 
 
@@ -94,14 +106,13 @@ def make_room(rng: np.random.Generator, growths: list[Growth], tissue: np.ndarra
     axes = voxel_centres_mm(tissue.shape, COARSE_SPACING_MM)
     for growth in growths:
         offsets = np.ix_(*(a - float(c) for a, c in zip(axes, growth.centre_mm, strict=True)))
-        is_soft = growth.kind is Kind.MASS or rng.random() < 0.35  # it encases more than it pushes
         for towards_mm, depth in _obstacles(growth, tissue)[:MOST_PUSHES]:
-            yields = rng.uniform(0.0, 0.5) if is_soft else rng.uniform(0.4, 1.0)
+            yields = rng.uniform(0.0, 0.5) if growth.nestles else rng.uniform(0.4, 1.0)
             share = min(depth * yields, 0.75)
             strain += _push(shift_mm, offsets, towards_mm, share, growth.radius_mm)
     present = np.flatnonzero(np.bincount(tissue[::2, ::2, ::2].ravel()))
     for value in present[(present >= FIRST_NODE) | np.isin(present, SWELLS)]:
-        if rng.random() < (0.35 if value >= FIRST_NODE else 0.1):
+        if rng.random() < (0.35 if value >= FIRST_NODE else 0.18):
             strain += _swell(shift_mm, axes, np.argwhere(tissue == value), rng.uniform(0.15, 0.5))
     return shift_mm / np.maximum(strain, 1)  # pushes that pile up would fold the image
 

@@ -14,9 +14,9 @@ from pipeline.learning.network.patches import random_patch
 from pipeline.learning.network.unet import UNet
 
 KERNEL_RATE, OTHER_RATE = 0.012, 0.006
-FINE_TUNING_SHARE = 0.3  # of those rates, when starting from a trained network
+FINE_TUNING_SHARE = 0.5  # of those rates, when starting from a trained network
 WARM_UP_STEPS = 30
-DECAY_SHARE = 0.5
+DECAY_SHARE = 0.7
 SAVE_EVERY_STEPS = 50
 # Many small patches learn fastest. Large ones at the end prepare the network for whole scans,
 # where it meets less padding.
@@ -71,7 +71,7 @@ def fit(
         share = min(step / WARM_UP_STEPS, 1, (1 - (step - 1) / steps) / DECAY_SHARE)
         hu, tissue, from_carina_mm = (tensor.to(device) for tensor in batch)
         classes, lesion, seam = network(hu, from_carina_mm)
-        loss = anatomy_loss(classes, tissue) + lesion_loss(lesion, tissue)
+        loss = anatomy_loss(classes, tissue) + 1.4 * lesion_loss(lesion, tissue)
         loss = loss + 0.3 * seam_loss(seam, tissue)
         network.zero_grad()
         loss.backward()

@@ -7,18 +7,20 @@ from torch.nn import functional
 from pipeline.anatomy.network_io import CLASSES, NODE_CLASS
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.network.patches import FIRST_SIMULATED
-from pipeline.learning.network.prepared import UNKNOWN, UNTRACED
+from pipeline.learning.network.prepared import HILAR, UNKNOWN, UNTRACED
 
 TYPICAL_NODE_VOXELS = 500  # about 12 mm; larger lesions count for less a voxel
 REAL_NODE_WEIGHT = 1.6
-HARD_NEGATIVE_WEIGHT = 3.0  # for background that the network takes for a lesion
+HILAR_WEIGHT = 0.35
+# For what the network wrongly takes for a lesion. Unlabelled tissue may be a node after all.
+TRACED_NEGATIVE_WEIGHT, OTHER_NEGATIVE_WEIGHT = 3.0, 1.7
 IGNORED = CLASSES
 
 
 def _class_of_tissue() -> Tensor:
     classes = torch.zeros(256, dtype=torch.long)
     classes[: Structure.MASS + 1] = torch.arange(Structure.MASS + 1)
-    classes[[UNTRACED, UNKNOWN]] = IGNORED
+    classes[[UNTRACED, UNKNOWN, HILAR]] = IGNORED
     classes[FIRST_NODE:] = NODE_CLASS
     return classes
 
@@ -51,7 +53,9 @@ def lesion_loss(logits: Tensor, tissue: Tensor) -> Tensor:
     weight = torch.stack([_lesion_weights(patch)[patch.long()] for patch in tissue])
     p = logits.sigmoid()
     errors = functional.binary_cross_entropy_with_logits(logits, lesion.float(), reduction="none")
-    emphasis = torch.where(lesion, 2.0, 1 + (HARD_NEGATIVE_WEIGHT - 1) * p.detach())
+    is_traced = (tissue > 0) & (tissue < Structure.MASS)
+    hardest = torch.where(is_traced, TRACED_NEGATIVE_WEIGHT, OTHER_NEGATIVE_WEIGHT)
+    emphasis = torch.where(lesion, 2.0, 1 + (hardest - 1) * p.detach())
     weighted_p = p * weight
     slack = TYPICAL_NODE_VOXELS
     dice = (2 * weighted_p[lesion].sum() + slack) / (
@@ -62,11 +66,11 @@ def lesion_loss(logits: Tensor, tissue: Tensor) -> Tensor:
 
 def _lesion_weights(tissue: Tensor) -> Tensor:
     voxels = torch.bincount(tissue.flatten(), minlength=256)
-    by_size = (TYPICAL_NODE_VOXELS / voxels.clamp(min=1)).pow(0.4).clamp(0.2, 1.3)
+    by_size = (TYPICAL_NODE_VOXELS / voxels.clamp(min=1)).pow(0.3).clamp(0.35, 1.3)
     weights = torch.ones(256, device=tissue.device)
     weights[FIRST_NODE:], weights[Structure.MASS] = by_size[FIRST_NODE:], by_size[Structure.MASS]
     weights[FIRST_NODE:FIRST_SIMULATED] *= REAL_NODE_WEIGHT
-    weights[UNKNOWN] = 0
+    weights[UNKNOWN], weights[HILAR] = 0, HILAR_WEIGHT
     return weights
 
 

@@ -5,15 +5,24 @@ from scipy import ndimage
 
 from pipeline.anatomy.network_io import FINE_SPACING_MM
 from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.learning.network.appearance import ENHANCED_FROM_HU
 from pipeline.learning.network.growth import Growth, Kind
-from pipeline.learning.network.prepared import SPACING_MM, UNKNOWN, UNTRACED, PreparedScan
+from pipeline.learning.network.prepared import (
+    HILAR,
+    HILAR_VESSELS,
+    SPACING_MM,
+    UNKNOWN,
+    UNTRACED,
+    PreparedScan,
+)
 from pipeline.learning.network.warp import smooth_field
 
 FAT_HU = -90.0
 NODE_HU_RANGE = (20.0, 160.0)
 SMALLEST_ML = 0.05  # a 5 mm ball: anything less is not labelled in real scans either
 LABELLED_FROM_HU = -120  # real labels leave out the rim that is blurred with air
-FILLED = np.isin(np.arange(256), (0, Structure.RIGHT_LUNG, UNTRACED))
+FILLED = np.isin(np.arange(256), (0, Structure.RIGHT_LUNG, UNTRACED, HILAR))
+VISIBLE_DENT_HU = 35  # a dent that cannot be seen would only be a wrong label
 
 
 def paint(
@@ -37,10 +46,11 @@ def paint(
     outline, texture = transplant or _lumpy(rng, unit, growth)
 
     level_hu = _level_hu(rng, growth, blood_hu)
-    if rng.random() < 0.5:  # many hug the hilum, and bulge little into the lung
+    if rng.random() < (0.8 if growth.dents and blood_hu > ENHANCED_FROM_HU else 0.3):
+        # It hugs the hilum, and bulges little into the lung.
         solid = ndimage.gaussian_filter((hu > -500) * np.float32(1), (1.2, 3, 3), truncate=2)
-        outline = outline * (0.5 + (solid - rng.uniform(0.03, 0.3)) * 8).clip(0, 1)
-    share = _mould(rng, outline, hu, tissue, growth)
+        outline = outline * (0.5 + (solid - rng.uniform(0.05, 0.45)) * 8).clip(0, 1)
+    share = _mould(rng, outline, _free(hu, tissue, growth, level_hu))
     inside = share > 0.5
     if inside.sum() * FINE_SPACING_MM.prod() < SMALLEST_ML * 1000:
         return
@@ -91,19 +101,23 @@ def _transplant(
     ) / 2
 
 
-def _mould(
-    rng: np.random.Generator,
-    outline: np.ndarray,
-    hu: np.ndarray,
-    tissue: np.ndarray,
-    growth: Growth,
-) -> np.ndarray:
-    """Keep out of vessels, airways, bone and other lesions, and round off what is left."""
+def _free(hu: np.ndarray, tissue: np.ndarray, growth: Growth, level_hu: float) -> np.ndarray:
+    """What a growth may take: no airway, bone or other lesion, and of vessels only a dent."""
     free = FILLED[tissue] & (hu < 170)
     if growth.kind is Kind.DECOY:
-        free &= (hu < 0) & (hu > -200)
-    elif growth.kind is Kind.MASS:
+        return free & (hu < 0) & (hu > -200)
+    if growth.kind is Kind.MASS:
         free |= (tissue == UNKNOWN) | (tissue == Structure.PERICARDIAL_RECESS)
+    if growth.dents:
+        for value in HILAR_VESSELS:
+            vessel = tissue == value
+            if vessel.any() and np.median(hu[vessel]) > level_hu + VISIBLE_DENT_HU:
+                free |= vessel | (ndimage.maximum_filter(vessel, (3, 5, 5)) & FILLED[tissue])
+    return free
+
+
+def _mould(rng: np.random.Generator, outline: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The outline within the free space, rounded off."""
     sigma = rng.uniform(0.7, 1.8)
     rounded = ndimage.gaussian_filter(outline * free, (0.3, sigma, sigma), truncate=2.5)
     share = (0.5 + (rounded - 0.47) * 2.5 * sigma).clip(0, 1) * free
@@ -117,7 +131,7 @@ def _level_hu(rng: np.random.Generator, growth: Growth, blood_hu: float) -> floa
     if growth.kind is Kind.DECOY:
         return FAT_HU + rng.normal(0, 15)
     uptake_hu = min(blood_hu - 45, 130) * rng.beta(1.3, 3.5) * 1.05
-    return float(np.clip(rng.normal(36, 11) + max(uptake_hu, 0), *NODE_HU_RANGE))
+    return float(np.clip(rng.normal(33, 11) + max(uptake_hu, 0), *NODE_HU_RANGE))
 
 
 def _add_disease(
@@ -131,7 +145,7 @@ def _add_disease(
 
     if rng.random() < min(growth.radius_mm / 50, 0.4):  # necrosis
         content += spot(rng.uniform(0.4, 0.8), 0.12) * (rng.uniform(5, 30) - level)
-    if rng.random() < 0.08 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
+    if rng.random() < 0.1 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
         content += spot(rng.choice([0.2, 0.3, 0.5, 0.9]), 0.3) * rng.uniform(150, 900)
     elif rng.random() < 0.12 and growth.radius_mm < 10:  # a fatty hilum
         content += spot(rng.uniform(0.25, 0.45), 0.35) * rng.uniform(-110, -50)

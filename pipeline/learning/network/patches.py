@@ -11,12 +11,13 @@ from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.network import appearance
 from pipeline.learning.network.growth import Kind, make_room, plan_growths
 from pipeline.learning.network.painting import paint
-from pipeline.learning.network.prepared import SPACING_MM, PreparedScan
+from pipeline.learning.network.prepared import HILAR, SPACING_MM, PreparedScan
 from pipeline.learning.network.warp import Warp
 
 FIRST_SIMULATED = FIRST_NODE + 100
 CARINA_ERROR_MM = 6.0  # the network must not trust the carina more than it deserves
-SEED_COUNT_SHARES = (0.2, 0.2, 0.22, 0.18, 0.12, 0.08)  # of patches with 0, 1, 2... lesions seeded
+SEED_COUNT_SHARES = (0.14, 0.1, 0.14, 0.18, 0.18, 0.14, 0.12)  # of patches with 0, 1, 2... seeds
+ANYWHERE_SHARE = 0.08
 HARD_NEGATIVES = (
     Structure.PERICARDIAL_RECESS,
     Structure.AZYGOS_ARCH,
@@ -55,19 +56,19 @@ def random_patch(rng: np.random.Generator, scans: Sequence[Path], shape: tuple[i
 def _centre_mm(rng: np.random.Generator, scan: PreparedScan, size_mm: np.ndarray) -> np.ndarray:
     values = scan.centres[:, 0]
     groups = (
-        (0.27, (values >= FIRST_NODE) | (values == Structure.MASS)),
-        (0.28, values == 0),
-        (0.13, np.isin(values, HARD_NEGATIVES)),
-        (0.14, (values > 0) & (values < Structure.MASS)),
-        (0.08, values == Structure.HEART),
-        (0.10, np.zeros(len(values), bool)),  # anywhere in the box
+        (0.24, (values >= FIRST_NODE) | (values == Structure.MASS)),
+        (0.24, values == 0),
+        (0.16, values == HILAR),
+        (0.11, np.isin(values, HARD_NEGATIVES)),
+        (0.12, (values > 0) & (values < Structure.MASS)),
+        (0.05, values == Structure.HEART),
     )
-    chosen = groups[rng.choice(len(groups), p=[share for share, _ in groups])][1]
     extent_mm = SPACING_MM * scan.hu.shape
-    if chosen.any():
-        centre_mm = rng.choice(scan.centres[chosen])[1:] * SPACING_MM
-        centre_mm += rng.uniform(-0.25, 0.25, 3) * size_mm
-    else:
+    if rng.random() < ANYWHERE_SHARE:
         centre_mm = rng.random(3) * extent_mm
+    else:
+        weights = sum(share * members / max(members.sum(), 1) for share, members in groups)
+        centre_mm = rng.choice(scan.centres, p=weights / np.sum(weights))[1:] * SPACING_MM
+        centre_mm += rng.uniform(-0.25, 0.25, 3) * size_mm
     margin_mm = np.minimum(size_mm * 0.45, extent_mm / 2)
     return centre_mm.clip(margin_mm, extent_mm - margin_mm)

@@ -18,9 +18,11 @@ SPACING_MM = np.array([1.25, 1.0, 1.0])  # finer than the network's slices, to l
 # Values of the tissue map beside Structure's and the nodes'.
 UNTRACED = 40  # no lesion, but perhaps a vessel that runs on beyond its tracing
 UNKNOWN = 41  # may be anything, so it stays out of every loss
+HILAR = 42  # soft tissue between a hilum's vessels and bronchi, where labels often miss a node
 
 AIR_BELOW_HU = -400
 FAT_BELOW_HU = -30
+VESSEL_FROM_HU = 110
 TRACING_GAP_MM = 20  # how far a vessel may wander from the place where its tracing ended
 ENDS_BELOW = (Structure.DESCENDING_AORTA, Structure.ESOPHAGUS, Structure.AZYGOS_VEIN)
 ENDS_ABOVE = (
@@ -85,7 +87,8 @@ def prepare(scan: LabelledScan, chest: Chest) -> PreparedScan:
     if slice_mm < 2:  # inference averages thin slices too
         hu = ndimage.convolve1d(hu, [0.25, 0.5, 0.25], axis=0)
     tissue = _tissue_map(scan, chest, Volume(hu, grid))
-    sites = _sites(scan, Volume(tissue, grid), hu)
+    sites, hila = _sites(scan, Volume(tissue, grid), hu)
+    tissue[hila & (hu > FAT_BELOW_HU)] = HILAR
     sample = np.s_[::2, ::2, ::2]
     medians = [
         float(np.median(values)) if (values := hu[sample][tissue[sample] == value]).size else 40.0
@@ -138,8 +141,11 @@ def _beyond_tracing(labels: np.ndarray) -> np.ndarray:
     return beyond
 
 
-def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> np.ndarray:
-    """Free tissue near probes, real nodes and hilar vessels, and thinly along all other tubes."""
+def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where nodes grow, and which of that is hilar.
+
+    They grow in free tissue near probes, real nodes and hilar vessels, and thinly along all tubes.
+    """
     half = tissue.array[::2, ::2, ::2]
 
     def distance_mm(mask: np.ndarray) -> np.ndarray:
@@ -160,11 +166,14 @@ def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> np.ndarray:
 
     # Unlabelled soft tissue far from any seed is muscle or vessel, where no node grows.
     free = np.isin(tissue.array, (0, UNTRACED)) & (hu > AIR_BELOW_HU)
-    free &= hu < np.where(_doubled(near, hu.shape) > 0.35, 110, FAT_BELOW_HU)
+    free &= hu < np.where(_doubled(near, hu.shape) > 0.35, VESSEL_FROM_HU, FAT_BELOW_HU)
     # Narrow spaces, the hila above all, grow as many nodes as wide ones.
     room = ndimage.gaussian_filter(free[::2, ::2, ::2].astype(np.float32), 3)
     weight = 240 * weight * NARROW_ROOM / room.clip(NARROW_ROOM)
-    return _doubled(np.ceil(weight * (weight > 0.5)).astype(np.uint8), hu.shape) * free
+    sites = _doubled(np.ceil(weight * (weight > 0.5)).astype(np.uint8), hu.shape) * free
+    beside_lung = distance_mm(half == Structure.RIGHT_LUNG) < 12
+    beside_esophagus = distance_mm(half == Structure.ESOPHAGUS) < 12
+    return sites, free & _doubled(hilar & beside_lung & ~beside_esophagus, hu.shape)
 
 
 def _doubled(half: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -188,9 +197,9 @@ def _centres(tissue: np.ndarray, sites: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     rows = []
     for value, box in enumerate(ndimage.find_objects(tissue), 1):
-        if box and (value <= Structure.MASS or value >= FIRST_NODE):
+        if box and (value <= Structure.MASS or value >= HILAR):
             points = np.argwhere(tissue[box] == value) + [part.start for part in box]
-            rows.append(np.c_[np.full(20, value), rng.choice(points, 20)])
+            rows.append(np.c_[np.full(40, value), rng.choice(points, 40)])
     weights = sites[sites > 0].astype(float)
     points = rng.choice(np.argwhere(sites), 500, p=weights / weights.sum())
     return np.vstack([*rows, np.c_[np.zeros(500, int), points]]).astype(np.int16)
