@@ -1,6 +1,6 @@
 """The ray surface, the snake, the level set and the network's contour, on labelled nodes.
 
-    python benchmarks/contours.py SCANS [--models DIR]
+    python -m benchmarks.contours SCANS [--models DIR]
 
 Each scan is read by a network of DIR, or of the shipped models, that was not trained on it.
 """
@@ -29,11 +29,11 @@ from pipeline.detection.network_folder import Description
 from pipeline.detection.regions import find_candidates
 from pipeline.learning.dataset import LabelledScan
 from pipeline.measurement.axes import measure_axes
-from pipeline.measurement.masks import CORNERS, labelled_parts, mask_of, share_on
+from pipeline.measurement.masks import labelled_parts, mask_of, share_on
 from pipeline.measurement.seeded import MAY_HOLD_NODES
 from pipeline.measurement.splitting import split_nodes
 from pipeline.reasons import Refusal
-from pipeline.volume import Volume
+from pipeline.volume import CORNERS, Volume
 from templates import MODELS
 
 TEST_FOLD = 2  # the ray surface and the snake were tuned on the other two
@@ -76,10 +76,10 @@ def score_scan(
 def _clicking(ct: Volume, click: np.ndarray, anatomy: Volume) -> dict[str, Outliner]:
     keep_out = anatomy.with_array(~np.isin(anatomy.array, MAY_HOLD_NODES))
     return {
-        "level set": partial(level_set.segment_from_seed, ct, click),
         "rays": partial(segment_at, ct, click),
-        "rays, then snake": lambda: refine_contour(ct, segment_at(ct, click)),
         "rays, with anatomy": partial(segment_at, ct, click, keep_out=keep_out),
+        "rays, then snake": lambda: refine_contour(ct, segment_at(ct, click)),
+        "rays, then level set": lambda: _by_level_set(ct, segment_at(ct, click)),
     }
 
 
@@ -104,14 +104,15 @@ def _parting(ct: Volume, truth: Volume, nodes: dict[int, Volume]) -> dict[str, O
     return _with_refinements("waist", ct, best)
 
 
-def _with_refinements(name: str, ct: Volume, start: Volume) -> dict[str, Outliner]:
-    def by_level_set() -> Volume:
-        _, membership = level_set.segment_within(ct, start.with_array(2 * start.array - 1))
-        return level_set.onto_scan(membership, ct.grid)
+def _by_level_set(ct: Volume, start: Volume) -> Volume:
+    _, membership = level_set.segment_within(ct, start.with_array(2 * start.array - 1))
+    return level_set.onto_scan(membership, ct.grid)
 
+
+def _with_refinements(name: str, ct: Volume, start: Volume) -> dict[str, Outliner]:
     return {
         name: lambda: start,
-        f"{name}, then level set": by_level_set,
+        f"{name}, then level set": partial(_by_level_set, ct, start),
         f"{name}, then snake": partial(refine_contour, ct, start),
         f"{name}, then plain GVF snake": partial(refine_contour, ct, start, repulsive=False),
     }

@@ -33,7 +33,7 @@ def main(scans: Path, names: list[str], *, network: bool) -> None:
     baselines: list[Findings] = []
     own_fits: list[float] = []
     other_fits: list[float] = []
-    for name in names or sorted(path.name for path in scans.iterdir()):
+    for name in names or sorted(path.parent.name for path in scans.glob("*/labels.json")):
         visit = Visit.read(scans / name / "ct", scans / name)
         baseline = _reviewed(analyze(visit.ct) if network else analyze_labelled(visit), visit)
         other_fits += [register(old.maps, baseline.maps).fit for old in baselines[-OTHER_PATIENTS:]]

@@ -25,7 +25,7 @@ from tests.pipeline.visits import Visit
 def main(scans: Path) -> None:
     differences_mm: list[float] = []
     counts: Counter[str] = Counter()
-    for folder in sorted(scans.iterdir()):
+    for folder in sorted(path.parent for path in scans.glob("*/labels.json")):
         visit = Visit.read(folder / "ct", folder)
         masks = visit.nodes()
         for node in json.loads((folder / "labels.json").read_text())["nodes"]:

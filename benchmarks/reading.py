@@ -1,6 +1,6 @@
 """Reading a series, beside SimpleITK in the same run.
 
-    python benchmarks/reading.py SERIES [--slices 3000 --keep DIR]
+    python -m benchmarks.reading SERIES [--slices 3000 --keep DIR]
 
 With --slices, the series is first stretched to that many slices of 0.5 mm by repeating its lowest
 one, as a whole-body scan has a chest and much else. --keep leaves that series for `analyze`.

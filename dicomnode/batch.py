@@ -24,7 +24,7 @@ from dicomnode.reading import (
 )
 from dicomnode.reading.contour_objects import References
 from dicomnode.reading.inputs import volume_stem, walk
-from dicomnode.results.record import FINDINGS_FILE
+from dicomnode.results.objects import FINDINGS_FILE
 from pipeline.reasons import Code, Reason, Refusal
 
 __all__ = ["Done", "Plan", "plan", "run_all", "run_one", "write_tables"]

@@ -16,7 +16,8 @@ from dicomnode import reading, results
 from dicomnode.reading import Stack
 from dicomnode.reading.inputs import walk
 from dicomnode.results.header import describe_source
-from dicomnode.results.record import FINDINGS_FILE, Source
+from dicomnode.results.objects import FINDINGS_FILE
+from dicomnode.results.record import Source
 from pipeline.findings import Findings, Lesion, Prior
 from pipeline.options import Options
 from pipeline.reasons import Code, Refusal

@@ -51,15 +51,13 @@ class Status(StrEnum):
 class Outcome:
     status: Status
     reason: Reason | None = None
-    objects: tuple[ResultObject, ...] = ()  # to send, with paths relative to the job's folder
-    files: dict[Kind, tuple[Path, ...]] = field(default_factory=dict)  # the same, by kind
+    files: dict[Kind, tuple[Path, ...]] = field(default_factory=dict)  # to send
     node_count: int = 0
     enlarged_count: int = 0
     mass_count: int = 0
     largest_short_axis_mm: float | None = None
     stations_not_assessed: tuple[str, ...] = ()
     warnings: tuple[Reason, ...] = ()
-    timings_s: dict[str, float] = field(default_factory=dict)
     trace: str = field(default="", repr=False)  # of a fault; may quote patient data: never log it
 
     @classmethod
@@ -69,7 +67,6 @@ class Outcome:
         findings = record.findings
         return cls(
             status=Status.ANALYSED,
-            objects=record.objects,
             files=_by_kind(record.objects, folder),
             node_count=len(findings.nodes),
             enlarged_count=sum(node.recist is not Recist.NORMAL for node in findings.nodes),
@@ -77,7 +74,6 @@ class Outcome:
             largest_short_axis_mm=max((n.short_axis_mm for n in findings.nodes), default=None),
             stations_not_assessed=findings.stations_not_assessed,
             warnings=findings.warnings,
-            timings_s=findings.timings_s,
         )
 
 
@@ -162,7 +158,7 @@ def _not_analysed(job: Job, status: Status, reason: Reason) -> Outcome:
             picture = write_not_analysed(folder, header, reason, revision=Revision(job.revision))
     except Exception:  # a full disk or a damaged header, which the reason already names
         return replace(outcome, trace=traceback.format_exc())
-    return replace(outcome, objects=(picture,), files=_by_kind((picture,), job.out))
+    return replace(outcome, files=_by_kind((picture,), job.out))
 
 
 @contextmanager

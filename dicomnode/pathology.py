@@ -8,6 +8,7 @@ import numpy as np
 
 from dicomnode.pathology_table import PathologyRow, folded, read_pathology, refuse_rows
 from dicomnode.results import read_record
+from dicomnode.results.objects import FINDINGS_FILE
 from pipeline.findings import Node
 from pipeline.learning.malignancy import Cohort, TrainingResult, train_malignancy, write_report
 from pipeline.reasons import Code, Refusal
@@ -73,7 +74,7 @@ def read_cohort(cases: Path, table: Path) -> Cohort:
 
 def _read_cases(root: Path) -> list[_Case]:
     cases = []
-    for file in sorted(root.rglob("findings.json")):
+    for file in sorted(root.rglob(FINDINGS_FILE)):
         record = read_record(file.parent)
         source, folder = record.source, file.parent.relative_to(root)
         names = [

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import SimpleITK as sitk
 
-from pipeline.anatomy.chest import find_chest
+from pipeline.anatomy.chest import Chest, find_chest
 from pipeline.anatomy.merge import merge_anatomy
 from pipeline.anatomy.plausibility import check_anatomy, has_contrast
+from pipeline.detection.bulk import with_bulk
 from pipeline.detection.candidate import Candidate
 from pipeline.findings import Findings, Maps, Prior
 from pipeline.measurement.features import FeatureStage
@@ -16,7 +17,6 @@ from pipeline.measurement.lesions import Outlined, find_lesions, paint
 from pipeline.measurement.registration import registration_ct
 from pipeline.measurement.response import continue_assessment
 from pipeline.measurement.summary import with_lesions
-from pipeline.methods import Method
 from pipeline.model_cache import cached_method
 from pipeline.options import Options
 from pipeline.reasons import Refusal
@@ -55,9 +55,16 @@ def analyze(
     with stage("stations"):
         stations = map_stations(chest, anatomy)
     with stage("nodes"):
-        candidates = [] if given else segmentation.candidates()
-        outlined = measure_contours(scan, given, stations.labels)
-        outlined += _detections(scan, candidates, stations.labels, method, options)
+        if given:
+            candidates, outlined = [], measure_contours(scan, given, stations.labels)
+        else:
+            candidates = segmentation.candidates()
+            chosen = options.min_confidence
+            limit = method.min_confidence if chosen is None else chosen
+            likely = _to_report(candidates, scan, chest, anatomy, limit)
+            outlined = find_lesions(
+                scan, likely, stations.labels, min_short_axis_mm=options.min_short_axis_mm
+            )
     findings = Findings(
         method=options.method,
         model_id=model_id,
@@ -78,17 +85,12 @@ def analyze(
     return replace(with_lesions(findings, lesions), timings_s=stage.timings_s)
 
 
-def _detections(
-    scan: Volume, candidates: list[Candidate], stations: Volume, method: Method, options: Options
-) -> list[Outlined]:
-    chosen = options.min_confidence
-    return find_lesions(
-        scan,
-        candidates,
-        stations,
-        min_confidence=method.min_confidence if chosen is None else chosen,
-        min_short_axis_mm=options.min_short_axis_mm,
-    )
+def _to_report(
+    candidates: list[Candidate], scan: Volume, chest: Chest, anatomy: Volume, min_confidence: float
+) -> list[Candidate]:
+    """Bulk comes last, so that no operating point can make it vanish."""
+    likely = [candidate for candidate in candidates if candidate.confidence >= min_confidence]
+    return with_bulk(likely, scan, chest, anatomy, min_confidence)
 
 
 def _compare(

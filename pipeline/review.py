@@ -133,8 +133,7 @@ def _set_station(findings: Findings, node: Node | Mass, station: str | None) -> 
 def _add(findings: Findings, id: int, seed_lps_mm: Point, scan: Volume | None) -> Findings:
     if scan is None:
         raise _bad("A node can't be added without the scan.")
-    index = scan.grid.to_index(seed_lps_mm).round()
-    if not np.all((index >= 0) & (index < scan.grid.shape)):
+    if not scan.grid.holds(seed_lps_mm):
         raise _bad("The point lies outside the scan.")
     masks = labelled_parts(findings.maps.nodes)
     for known_id, mask in masks.items():

@@ -15,6 +15,14 @@ from numpy.typing import ArrayLike
 Box = tuple[slice, ...]
 
 AIR_HU = -1024
+# Which voxels count as neighbours.
+CORNERS = np.ones((3, 3, 3), bool)
+IN_SLICE = np.pad(np.array([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], bool), ((1, 1), (0, 0), (0, 0)))
+
+
+def widened(box: Box, voxels: int) -> Box:
+    """With a margin on every side. Slicing itself stops at an array's far end."""
+    return tuple(slice(max(part.start - voxels, 0), part.stop + voxels) for part in box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +66,10 @@ class Grid:
     def to_index(self, lps_mm: ArrayLike) -> np.ndarray:
         """Continuous indices, which may lie outside the grid."""
         return (np.asarray(lps_mm) - self.origin_lps_mm) @ np.linalg.inv(self.steps_lps_mm)
+
+    def holds(self, lps_mm: ArrayLike) -> bool:
+        index = self.to_index(lps_mm)
+        return bool(np.all((index >= -0.5) & (index < np.array(self.shape) - 0.5)))
 
     def box_around(self, lps_mm: ArrayLike, margin_mm: ArrayLike = 0.0) -> Box:
         """The part of the grid that holds the points and a margin; empty if they miss it."""
@@ -122,6 +134,10 @@ class Volume:
     def crop(self, box: Box) -> "Volume":
         return Volume(self.array[box], self.grid.crop(box))
 
+    def around(self, lps_mm: ArrayLike, margin_mm: ArrayLike = 0.0) -> "Volume":
+        """The part that holds the points and a margin."""
+        return self.crop(self.grid.box_around(lps_mm, margin_mm))
+
     def nearest(self, grid: Grid, *, fill: float = 0) -> "Volume":
         """Labels or a mask on another grid; exact where the voxel centres coincide."""
         array = self._resample(grid, sitk.sitkNearestNeighbor, fill, sitk.sitkUnknown)
@@ -136,7 +152,7 @@ class Volume:
     def _resample(
         self, grid: Grid, interpolator: int, fill: float, pixel: int, bins: ArrayLike = 1
     ) -> np.ndarray:
-        part = self.crop(self.grid.box_around(grid.corners_lps_mm, grid.spacing_mm.max()))
+        part = self.around(grid.corners_lps_mm, grid.spacing_mm.max())
         if not part.array.size or not np.prod(grid.shape):
             return np.full(grid.shape, fill)
         bins = np.minimum(bins, part.array.shape)

@@ -19,12 +19,12 @@ from rich.progress import (
 
 from dicomnode import batch, results
 from dicomnode.cli.printing import line, print_findings
+from dicomnode.cli.terminal import FAULT, REFUSED
 from dicomnode.executors import make_executor
 from dicomnode.job import Job, Status, warm_up
 from dicomnode.reading import Stack, find_inputs
 from pipeline.reasons import Code, Reason, Refusal
 
-EXIT_FAULT, EXIT_REFUSED = 1, 3
 _BYTES_PER_WORKER = 3 * 2**30
 _MAX_DEFAULT_WORKERS = 8
 _CLUSTER_JOBS_AT_ONCE = 256
@@ -40,7 +40,7 @@ def run(inputs: list[Path], template: Job, workers: int | None, cluster: str | N
             for skipped in plan.skipped:
                 line(errors, _explained(skipped.reason, skipped.name), "yellow")
             if not plan.jobs:
-                return EXIT_REFUSED
+                return REFUSED
             with errors.status("Loading the models"):
                 warm_up(template.options)
             if len(plan.jobs) == 1 and not cluster:
@@ -52,17 +52,17 @@ def run(inputs: list[Path], template: Job, workers: int | None, cluster: str | N
             batch.write_tables(template.out, done, plan.skipped)
     except Refusal as refusal:
         line(errors, str(refusal), "red")
-        return EXIT_REFUSED
+        return REFUSED
     except OSError as error:  # the output folder, or the cluster
         line(errors, f"{Code.ANALYSIS_FAILED}: {error}", "red")
-        return EXIT_FAULT
+        return FAULT
     if len(done) > 1:
         summary = ", ".join(f"{counts[status]} {status}" for status in Status)
         line(Console(), f"{summary}. All nodes: {template.out / batch.NODES_FILE}", "bold")
         line(Console(), results.NOTICE, "dim")
     if counts[Status.FAILED]:
-        return EXIT_FAULT
-    return 0 if counts[Status.ANALYSED] else EXIT_REFUSED
+        return FAULT
+    return 0 if counts[Status.ANALYSED] else REFUSED
 
 
 @contextmanager

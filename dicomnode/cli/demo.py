@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli import site
+from dicomnode.cli.terminal import stop
+from dicomnode.results.objects import SUMMARY_FILE
 from pipeline.options import MethodName, Options
 
 
@@ -37,7 +38,7 @@ def demo(
             received = rehearse(lambda: make_phantom().ct, method, Path(scratch), out, say)
             kinds = Counter(dcmread(path).SOPClassUID.name for path in received)
     except (RehearsalFailed, OSError) as error:
-        site.stop(str(error))
+        stop(str(error))
     say("The PACS received:")
     for name, count in kinds.items():
         say(f"  {count:3} x {name.removesuffix(' Storage')}")
@@ -45,4 +46,4 @@ def demo(
     known = ", ".join(f"{node.station} {node.short_axis_mm:g} mm" for node in DEFAULT_NODES)
     say("")
     say(f"The phantom was made with these nodes: {known}.")
-    say(f"Summary picture: {out / 'summary.png'}", "bold")
+    say(f"Summary picture: {out / SUMMARY_FILE}", "bold")

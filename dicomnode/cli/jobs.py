@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from dicomnode.cli import site
+from dicomnode.cli.terminal import printable, stop
 from dicomnode.service.states import NotAllowed, State
 
 if TYPE_CHECKING:
@@ -164,15 +165,15 @@ def _ledger(
     folder = site.load(context.obj[0] or config, context.obj[1] or data_dir).data_dir
     try:
         if not (folder / FILE_NAME).exists():
-            site.stop(f"no node has run in {folder}: give its --config or --data-dir")
+            stop(f"no node has run in {folder}: give its --config or --data-dir")
         with closing(Ledger(folder)) as ledger:
             yield ledger
             if changed is not None:
                 typer.echo(f"series {changed} is {ledger.series(changed).state}")
     except (NotAllowed, NoSuchSeries, LedgerTooNew) as error:
-        site.stop(str(error))
+        stop(str(error))
     except (sqlite3.DatabaseError, PermissionError) as error:
-        site.stop(f"cannot use the ledger in {folder} as this user: {error}")
+        stop(f"cannot use the ledger in {folder} as this user: {error}")
 
 
 def _row(series: "Series", deliveries: Sequence["Progress"]) -> tuple[str, ...]:
@@ -213,8 +214,8 @@ def _print_json(value: object) -> None:
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Unwrapped, for grep. Text from DICOM cannot command the terminal."""
+    """Unwrapped, for grep."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        typer.echo("".join(each if each.isprintable() else "?" for each in text).rstrip())
+        typer.echo(printable(text).rstrip())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from dicomnode.cli.terminal import FAULT, REFUSED
 from pipeline.options import MethodName
 from pipeline.reasons import Refusal
 from templates import MODELS
@@ -16,7 +17,6 @@ from templates import MODELS
 if TYPE_CHECKING:
     from pipeline.learning.network.training import Plan
 
-REFUSED = 3
 DEFAULT_STEPS = 2000
 LOG_EVERY_S = 30
 NETWORK = "The network"
@@ -89,4 +89,4 @@ def long_run() -> Iterator[Callable[[str], None]]:
         if error.name not in {"torch", "onnx"}:
             raise
         line(console, f"This needs {error.name}: install Mediastinode with its extra, '.[train]'.")
-        raise typer.Exit(1) from None
+        raise typer.Exit(FAULT) from None

@@ -6,19 +6,19 @@ from rich.table import Table
 from rich.text import Text
 
 from dicomnode import results
+from dicomnode.cli.terminal import printable
 from dicomnode.results.record import Record
+from dicomnode.results.tables import TEXT_COLUMNS, heading_lines
 
 __all__ = ["line", "print_findings"]
 
-_TEXT_COLUMNS = {"Station", "Size", "Notes"}
 _ONLY_WHEN_WIDE = {"Volume ml", "Mean HU", "Notes"}
 _WIDE_CHARACTERS = 120
 
 
 def line(console: Console, text: str, style: str = "") -> None:
     """Unbroken, for scripts; and text from a file is neither markup nor a terminal command."""
-    printable = "".join(character if character.isprintable() else "?" for character in text)
-    console.print(Text(printable, style), soft_wrap=True)
+    console.print(Text(printable(text), style), soft_wrap=True)
 
 
 def print_findings(console: Console, record: Record) -> None:
@@ -32,8 +32,8 @@ def print_findings(console: Console, record: Record) -> None:
     if lesions.rows:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for name in shown.values():
-            heading = "\n".join(name.rsplit(" ", 1))
-            table.add_column(heading, justify="left" if name in _TEXT_COLUMNS else "right")
+            heading = "\n".join(heading_lines(name))
+            table.add_column(heading, justify="left" if name in TEXT_COLUMNS else "right")
         for row in lesions.rows:
             table.add_row(*(Text(row.cells[index]) for index in shown))
         console.print(table)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from dicomnode.cli import site
+from dicomnode.cli.terminal import BAD_COMMAND, stop
 
 if TYPE_CHECKING:
     from dicomnode.configuration import Settings
@@ -62,11 +63,11 @@ def _run(settings: "Settings") -> None:
             log("ready", port=node.port, http_port=http_port)
             signals.wait()
     except (BadRule, BadCertificate, Problem) as error:
-        site.stop(str(error), site.BAD_SETTINGS)
+        stop(str(error), BAD_COMMAND)
     except (FolderInUse, LedgerTooNew, OSError) as error:
-        site.stop(f"cannot start: {error}")
+        stop(f"cannot start: {error}")
     except sqlite3.DatabaseError as error:
-        site.stop(f"cannot use the ledger in {settings.data_dir}: {error}")
+        stop(f"cannot use the ledger in {settings.data_dir}: {error}")
 
 
 class _Signals:

@@ -4,14 +4,15 @@ import getpass
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from dicomnode.cli.terminal import BAD_COMMAND, stop
 
 if TYPE_CHECKING:
     from dicomnode.configuration import Key, Settings
 
-BAD_SETTINGS = 2  # as for any other mistake in the command
 
 Config = Annotated[
     Path | None,
@@ -43,13 +44,7 @@ def load(
     try:
         return load_settings(config, given)
     except ConfigurationError as error:
-        stop(str(error), BAD_SETTINGS)
-
-
-def stop(message: str, status: int = 1) -> NoReturn:
-    for text in message.splitlines():
-        typer.echo(f"error: {text}", err=True)
-    raise typer.Exit(status)
+        stop(str(error), BAD_COMMAND)
 
 
 def operator() -> str:

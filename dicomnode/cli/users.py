@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dicomnode.cli import site
+from dicomnode.cli.terminal import stop
 from dicomnode.console.accounts import TOKEN, Accounts, BadAccount, Role
 
 users = typer.Typer(
@@ -92,9 +93,9 @@ def _opened(folder: Path) -> Iterator[Accounts]:
 
     try:
         if folder.exists() and folder.stat().st_uid != os.geteuid():
-            site.stop(f"run this as the owner of {folder}, or the node could not read the result")
+            stop(f"run this as the owner of {folder}, or the node could not read the result")
         yield Accounts(folder)
     except (BadAccount, LedgerTooNew) as error:
-        site.stop(str(error))
+        stop(str(error))
     except (OSError, sqlite3.DatabaseError) as error:
-        site.stop(f"cannot use the accounts in {folder}: {error}")
+        stop(f"cannot use the accounts in {folder}: {error}")

@@ -1,7 +1,6 @@
 """What every request must pass before a route sees it, and the headers of every answer."""
 
 from contextlib import suppress
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -12,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from dicomnode.console.settings import ConsoleSettings
-from dicomnode.service.settings import MB, is_loopback
+from dicomnode.service.settings import MB, ip_address_of, is_loopback
 
 SAFE_METHODS = ("GET", "HEAD")
 MAX_FORM_BYTES = 256 * 1024
@@ -58,7 +57,7 @@ class Guard:
     def _require_private_line(self, request: Request) -> None:
         if self._settings.tls or request.scope["path"] in _FOR_MONITORS:
             return
-        peer = _address(request.client.host if request.client else "")
+        peer = ip_address_of(request.client.host if request.client else "")
         if not (peer and (peer.is_loopback or any(peer in n for n in self._settings.proxies))):
             raise HTTPException(403, "Come through the proxy, or add yours to console.proxies.")
 
@@ -67,7 +66,7 @@ class Guard:
         name, settings = "", self._settings
         with suppress(ValueError):
             name = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
-        is_monitor = request.scope["path"] in _FOR_MONITORS and _address(name)
+        is_monitor = request.scope["path"] in _FOR_MONITORS and ip_address_of(name)
         if not (is_loopback(name) or name in (*settings.names, settings.host) or is_monitor):
             raise HTTPException(400, "This is not one of the host names in console.names.")
 
@@ -105,11 +104,3 @@ def _require_our_page(request: Request) -> None:
     is_foreign = origin and origin.partition("://")[2].lower() != headers["host"].lower()
     if is_foreign or headers.get("sec-fetch-site") in {"cross-site", "same-site"}:
         raise HTTPException(403, "Requests from other sites are refused.")
-
-
-def _address(text: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address

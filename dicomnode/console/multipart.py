@@ -13,7 +13,6 @@ from starlette.concurrency import run_in_threadpool
 
 from dicomnode.console.access import Scratch, console_of
 from dicomnode.service.intake import OutOfSpace
-from dicomnode.service.settings import MB
 
 MAX_PARTS = 50_000  # ten times a large study
 MAX_SILENCE_S = 60  # or senders that vanished would come to hold every upload slot
@@ -34,13 +33,12 @@ async def _received(request: Request, folder: Scratch) -> AsyncIterator[list[Pat
 
 
 async def _split(request: Request, boundary: bytes, folder: Path) -> list[Path]:
-    node, splitter = console_of(request).node, _Splitter(folder)
+    intake, splitter = console_of(request).node.intake, _Splitter(folder)
     try:
         parser = splitter.parser(boundary)
         chunks = request.stream()
         while chunk := await asyncio.wait_for(anext(chunks), MAX_SILENCE_S):  # the last is empty
-            if node.folder.free_bytes() < node.settings.storage.min_free_mb * MB:
-                raise OutOfSpace("the node's disk is nearly full")
+            intake.require_room(len(chunk))
             await run_in_threadpool(parser.write, chunk)
     except FormParserError:
         raise HTTPException(400, "The multipart body is malformed.") from None

@@ -48,7 +48,7 @@ def page(
     name: str, visit: Visit | None, values: Mapping[str, object], status: int = 200
 ) -> HTMLResponse:
     frame = {
-        "problems": visit.console.node.health().problems if visit else (),
+        "problems": visit.console.node.problems() if visit else (),
         "notice": visit.session.take_notice() if visit and not visit.is_refresh else "",
     }
     return HTMLResponse(fragment(name, visit, {**frame, **values}), status)

@@ -19,11 +19,11 @@ from dicomnode.reading.loading import load_series, read_series
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.dataset import LabelledNode, LabelledScan, Probe
 from pipeline.measurement.axes import measure_axes
-from pipeline.measurement.masks import CORNERS, IN_SLICE, labelled_parts, place_in
+from pipeline.measurement.masks import labelled_parts, place_in
 from pipeline.measurement.splitting import split_nodes
 from pipeline.reasons import Code, Refusal
 from pipeline.stations.table import STATIONS
-from pipeline.volume import Volume
+from pipeline.volume import CORNERS, IN_SLICE, Volume
 
 LABELS_FILE = "labels.json"
 HUMAN_FILE = "human-nodes.dcm"

@@ -16,6 +16,7 @@ from pydicom.tag import Tag
 
 from dicomnode.reading.files import read_dataset, refusing
 from dicomnode.reading.limits import MAX_SLICES
+from dicomnode.results.objects import MANUFACTURER
 from pipeline.reasons import Code, Refusal
 
 MULTI_FRAME_CLASSES = frozenset(
@@ -25,7 +26,6 @@ CT_CLASSES = MULTI_FRAME_CLASSES | {uid.CTImageStorage}
 
 _FORMAT = 1  # of the JSON; fields added later need defaults
 _MAX_VALUE_BYTES, _MAX_VALUES = 256, 16
-_OWN_NAME = "mediastinode"
 _UID = re.compile(r"[0-9][0-9.]{0,63}")  # laxer than PS3.5 9.1, as senders are; safe as a file name
 _TIME = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
 _FRAME_MACROS = (
@@ -114,7 +114,7 @@ class Header:
                 rows=values.integer("Rows") or 0,
                 columns=values.integer("Columns") or 0,
                 colour=(values.integer("SamplesPerPixel") or 1) > 1,
-                own_result=_OWN_NAME in map(str.casefold, makers),
+                own_result=MANUFACTURER.casefold() in map(str.casefold, makers),
                 planes=planes_of(dataset) if sop_class in CT_CLASSES else (),
             )
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
 from pydicom import Dataset
 
@@ -35,10 +34,6 @@ class Series:
     @property
     def uid(self) -> str | None:
         return self.stack.header.series_uid if self.stack else None
-
-    @property
-    def image(self) -> sitk.Image:
-        return self.scan.to_image()
 
     @property
     def datasets(self) -> list[Dataset]:

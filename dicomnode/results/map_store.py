@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dicomnode.results.objects import STORE_FILE
 from pipeline.findings import Maps
 from pipeline.volume import Grid, Volume
-
-STORE_FILE = "maps.npz"
 
 
 def save_maps(folder: Path, maps: Maps) -> None:

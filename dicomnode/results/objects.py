@@ -1,9 +1,12 @@
-"""What a sender needs to know of the result objects. Light to import."""
+"""What the node needs to know of the result objects and files. Light to import."""
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
 MANUFACTURER = "Mediastinode"
+# In a folder of results.
+FINDINGS_FILE, STORE_FILE = "findings.json", "maps.npz"
+SUMMARY_FILE, KEY_IMAGES = "summary.png", "key-images"
 
 
 class Kind(StrEnum):

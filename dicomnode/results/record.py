@@ -10,13 +10,12 @@ from zlib import error as ZlibError
 
 from dicomnode import __version__
 from dicomnode.results.map_store import load_maps
-from dicomnode.results.objects import ResultObject, Revision
+from dicomnode.results.objects import FINDINGS_FILE, ResultObject, Revision
 from dicomnode.results.wording import NOTICE, impression
 from pipeline.findings import Findings
 from pipeline.reasons import Code, Refusal
 
 SCHEMA = 1
-FINDINGS_FILE = "findings.json"
 # Left out rather than null: without a site's model, no result may speak of malignancy.
 _ONLY_WHEN_SET = {"features", "malignancy_probability", "malignancy_model"}
 

@@ -25,7 +25,7 @@ from dicomnode.results.palette import (
 )
 from dicomnode.results.record import Record
 from dicomnode.results.slices import SliceView
-from dicomnode.results.tables import Row, Table, lesion_table
+from dicomnode.results.tables import TEXT_COLUMNS, Row, Table, heading_lines, lesion_table
 from dicomnode.results.wording import NOTICE, STATUS, coverage, impression, provenance
 from pipeline.findings import Mass, Node
 
@@ -36,7 +36,6 @@ _GAP = 20
 _OVERVIEW_SIZE = (340, 390)
 _THUMBNAIL, _THUMBNAIL_FIELD_MM = 168, 64.0
 _IMPRESSION_SIZE, _TABLE_SIZE, _SMALL_SIZE = 18, 15, 13
-_TEXT_COLUMNS = {"Station", "Size", "Notes"}  # the others hold numbers, and align right
 _WIDEST_STATION = 130  # pixels; a mass's many stations wrap
 _SWATCH_WIDTH = 17
 
@@ -140,26 +139,23 @@ def _column_widths(table: Table) -> list[int]:
         width = max(text_width(row.cells[index], _TABLE_SIZE, bold=True) for row in table.rows)
         if column == "Station":
             width = min(width, _WIDEST_STATION) + _SWATCH_WIDTH
-        widths.append(max(width, *(text_width(word, _SMALL_SIZE) for word in _words(column))))
+        heading = (text_width(line, _SMALL_SIZE) for line in heading_lines(column))
+        widths.append(max(width, *heading))
     return [*widths, WIDTH - 2 * _MARGIN - sum(widths) - _GAP * len(widths)]
-
-
-def _words(column: str) -> list[str]:
-    return column.rsplit(" ", 1)
 
 
 def _anchors(columns: Sequence[str], widths: Sequence[int]) -> Iterator[tuple[int, int]]:
     """Where each column's text is anchored, and its alignment."""
     x = _MARGIN
     for column, width in zip(columns, widths, strict=True):
-        yield (x, 0) if column in _TEXT_COLUMNS else (x + width, 1)
+        yield (x, 0) if column in TEXT_COLUMNS else (x + width, 1)
         x += width + _GAP
 
 
 def _table_heading(columns: Sequence[str], widths: Sequence[int]) -> Image.Image:
     strip = _strip(44, PANEL)
     for column, (x, align) in zip(columns, _anchors(columns, widths), strict=True):
-        words = _words(column)
+        words = heading_lines(column)
         for index, word in enumerate(words):
             y = 22 + 16 * (index - (len(words) - 1) / 2)
             write(strip, (x, y), word, _SMALL_SIZE, MUTED, align=align)

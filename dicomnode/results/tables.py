@@ -12,6 +12,7 @@ from dicomnode.results.wording import STATUS, remarks, size_class
 from pipeline.findings import Mass, Node, Origin, stations_of
 
 ABSENT = "-"
+TEXT_COLUMNS = {"Station", "Size", "Notes"}  # the others hold numbers, and align right
 
 _SOURCE_COLUMNS = (
     "patient_id",
@@ -85,6 +86,10 @@ def lesion_table(record: Record) -> Table:
     rows = [(lesion, display_cells(lesion, record)) for lesion in record.findings.lesions]
     columns = tuple(rows[0][1]) if rows else ()
     return Table(columns, tuple(Row(lesion, tuple(cells.values())) for lesion, cells in rows))
+
+
+def heading_lines(column: str) -> list[str]:
+    return column.rsplit(" ", 1)
 
 
 def display_cells(lesion: Node | Mass, record: Record) -> dict[str, str]:

@@ -52,8 +52,6 @@ _LIMITS = {
     Code.THICK_SLICES: "thick slices",
     Code.PARTIAL_COVERAGE: "partial coverage",
     Code.UNCERTAIN_ANATOMY: "uncertain anatomy",
-    Code.INCOMPLETE_SERIES: "an incomplete series",
-    Code.SLICE_GAP: "missing slices",
 }
 
 

@@ -17,10 +17,19 @@ from dicomnode.reading import Frame, Series
 from dicomnode.results import pages
 from dicomnode.results.colour_map import PAGE_BYTES, build_capture, choose_slices
 from dicomnode.results.header import Envelope, describe_source, uid
-from dicomnode.results.map_store import STORE_FILE, save_maps
+from dicomnode.results.map_store import save_maps
 from dicomnode.results.nifti import MAP_FILES, write_maps
-from dicomnode.results.objects import FIRST_REVISION, Kind, ResultObject, Revision
-from dicomnode.results.record import FINDINGS_FILE, Record, Source, plain_findings, write_record
+from dicomnode.results.objects import (
+    FINDINGS_FILE,
+    FIRST_REVISION,
+    KEY_IMAGES,
+    STORE_FILE,
+    SUMMARY_FILE,
+    Kind,
+    ResultObject,
+    Revision,
+)
+from dicomnode.results.record import Record, Source, plain_findings, write_record
 from dicomnode.results.report import build_report
 from dicomnode.results.segmentation import build_segmentation
 from dicomnode.results.slices import SliceView
@@ -29,8 +38,7 @@ from dicomnode.results.wording import impression, provenance, title
 from pipeline.findings import Findings, Lesion, Point
 from pipeline.reasons import Reason
 
-SUMMARY_FILE, SEG_FILE, SR_FILE = "summary.png", "seg.dcm", "sr.dcm"
-KEY_IMAGES, COLOUR_MAP = "key-images", "colour-map"
+SEG_FILE, SR_FILE, COLOUR_MAP = "seg.dcm", "sr.dcm", "colour-map"
 
 
 def write_results(

@@ -10,7 +10,7 @@ from pynetdicom.association import Association
 from dicomnode.service import outbox
 from dicomnode.service.ledger import NODE, Ledger
 from dicomnode.service.logs import log
-from dicomnode.service.sop_classes import COMMITMENT, COMMITMENT_INSTANCE
+from dicomnode.service.standard import COMMITMENT, COMMITMENT_INSTANCE
 from dicomnode.service.states import DeliveryState
 from dicomnode.service.worklist import Delivery
 

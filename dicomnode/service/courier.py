@@ -18,7 +18,7 @@ from dicomnode.service.links import Answer, Verdict, c_store, web_link
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
 from dicomnode.service.settings import DAY_S, NodeSettings
-from dicomnode.service.sop_classes import COMMITMENT
+from dicomnode.service.standard import COMMITMENT
 from dicomnode.service.states import DeliveryState
 from dicomnode.service.tls import BadCertificate
 from dicomnode.service.worklist import Delivery

@@ -49,9 +49,7 @@ class Sender:
 @dataclass(frozen=True)
 class Receipt:
     series_id: int
-    header: Header
     outcome: Fate
-    reason: Reason | None  # why it was dropped
 
 
 class Intake:
@@ -82,6 +80,13 @@ class Intake:
         self._metrics.instances.labels(receipt.outcome).inc()
         return receipt
 
+    def has_room(self, size_bytes: int = 0) -> bool:
+        return self._folder.free_bytes() - size_bytes >= self._min_free_bytes
+
+    def require_room(self, size_bytes: int) -> None:
+        if not self.has_room(size_bytes):
+            raise OutOfSpace("the node's disk is nearly full")
+
     def seal(self, series_ids: Iterable[int]) -> None:
         """The sender has no more of these series, so nothing need wait."""
         with self._ledger.transaction():
@@ -108,8 +113,7 @@ class Intake:
         checksum = zlib.crc32(data)
         path = None
         if not reason and self._is_wanted(self._find(identity), header, checksum):
-            if self._folder.free_bytes() - len(data) < self._min_free_bytes:
-                raise OutOfSpace("the node's disk is nearly full")
+            self.require_room(len(data))
             path = self._folder.spool_file(identity, data)
         kept = False
         try:
@@ -125,7 +129,7 @@ class Intake:
             if path and not kept:
                 path.unlink()
         fate = Fate.DROPPED if reason else Fate.STORED if kept else Fate.DUPLICATE
-        return Receipt(series.id, header, fate, reason)
+        return Receipt(series.id, fate)
 
     def _find(self, identity: str) -> Series | None:
         found = self._ledger.select("identity = ? AND parent_id IS NULL", identity)

@@ -26,18 +26,20 @@ from dicomnode.service.intake import Fate, Intake, OutOfSpace, Sender
 from dicomnode.service.ledger import Ledger, Origin
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.metrics import Metrics
-from dicomnode.service.settings import Caller, DicomSettings
-from dicomnode.service.sop_classes import COMMITMENT, VERIFICATION
+from dicomnode.service.settings import Caller, DicomSettings, ip_address_of
+from dicomnode.service.standard import (
+    CANNOT_UNDERSTAND,
+    COMMITMENT,
+    OUT_OF_RESOURCES,
+    PROCESSING_FAILURE,
+    SUCCESS,
+    VERIFICATION,
+)
 from dicomnode.service.storing import StoreService
 from dicomnode.service.tls import server_context
 from dicomnode.service.transport import Server, hang_up, tune
 from pipeline.reasons import Code, Refusal
 
-# PS3.4 B.2.3 and PS3.7 C
-SUCCESS = 0x0000
-PROCESSING_FAILURE = 0x0110
-OUT_OF_RESOURCES = 0xA700
-CANNOT_UNDERSTAND = 0xC000
 # PS3.8 9.3.4: result, source, reason
 _UNKNOWN_CALLER = (0x01, 0x01, 0x03)
 _CONGESTED = (0x02, 0x03, 0x02)
@@ -183,10 +185,9 @@ def _is_caller(caller: Caller, sender: Sender) -> bool:
         return False
     if caller.host is None:
         return True
-    address = ipaddress.ip_address(sender.host)
-    address = getattr(address, "ipv4_mapped", None) or address
+    address = ip_address_of(sender.host)
     try:
-        return address in ipaddress.ip_network(caller.host, strict=False)
+        return address is not None and address in ipaddress.ip_network(caller.host, strict=False)
     except ValueError:  # a name; looked up each time, as a container's address changes
         with suppress(OSError):
             return str(address) in {entry[4][0] for entry in socket.getaddrinfo(caller.host, None)}

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -39,15 +38,6 @@ _TICK_S = 0.1
 # Together under systemd's default of 90 s. What does not finish is done at the next start.
 _DRAIN_SENDERS_S, _DRAIN_JOBS_S, _DRAIN_DELIVERIES_S = 10, 60, 10
 _PACS_THREADS = 2  # for counts, and as many for priors
-
-
-@dataclass(frozen=True)
-class Health:
-    problems: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
 
 
 class Node:
@@ -135,16 +125,16 @@ class Node:
             loop.join()
         self._parts.close()
 
-    def health(self) -> Health:
+    def problems(self) -> tuple[str, ...]:
         """A destination that is down is the metrics' business: restarting the node cannot help."""
         problems = [f"{loop.name} is failing" for loop in self._loops if loop.is_failing]
         if not (self._listener and self._listener.thread.is_alive()):
             problems.append("the DICOM port is closed")
         if self._analyses.is_out_of_order:
             problems.append("no worker can be reached")
-        if self.folder.free_bytes() < self.settings.storage.min_free_mb * MB:
+        if not self.intake.has_room():
             problems.append("the disk is nearly full")
-        return Health(tuple(problems))
+        return tuple(problems)
 
     def stack(self, series_id: int) -> Stack:
         series = self.ledger.series(series_id)

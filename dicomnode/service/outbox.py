@@ -50,19 +50,18 @@ def replace(ledger: Ledger, series_id: int, states: tuple[DeliveryState, ...] = 
     )
 
 
-def requeue(ledger: Ledger, series_id: int, states: Iterable[DeliveryState]) -> int:
-    """Send the latest revision's objects that are in these states now. Returns how many."""
+def requeue(ledger: Ledger, series_id: int, states: Iterable[DeliveryState]) -> None:
+    """Send the latest revision's objects that are in these states now."""
     states = tuple(states)
-    rows = ledger.execute(
+    ledger.execute(
         "UPDATE deliveries SET state = ?1, attempts = 0, error = NULL, queued_at = ?2, due_at = ?2"
         " WHERE series_id = ?3 AND revision = (SELECT revision FROM series WHERE id = ?3)"
-        f" AND state IN ({marks(len(states))}) RETURNING id",
+        f" AND state IN ({marks(len(states))})",
         DeliveryState.PENDING,
         ledger.now(),
         series_id,
         *states,
     )
-    return len(rows)
 
 
 def settle(ledger: Ledger, series_id: int) -> None:

@@ -9,7 +9,7 @@ from pynetdicom.association import Association
 
 from dicomnode.service.dialing import Unreachable, accepts, dial
 from dicomnode.service.settings import PacsSettings
-from dicomnode.service.sop_classes import FIND, MOVE
+from dicomnode.service.standard import FIND, MOVE
 
 _PENDING = {0xFF00, 0xFF01}
 _MAX_MATCHES = 2000  # far more studies than a patient has: beyond it the PACS ignored the query

@@ -10,7 +10,7 @@ from dicomnode.service.checks import Problem
 from dicomnode.service.dialing import Peer, Unreachable, accepts, dial
 from dicomnode.service.links import web_link
 from dicomnode.service.settings import Destination, NodeSettings, PacsSettings
-from dicomnode.service.sop_classes import COMMITMENT, FIND, MOVE, VERIFICATION
+from dicomnode.service.standard import COMMITMENT, FIND, MOVE, VERIFICATION
 from dicomnode.service.tls import BadCertificate
 
 # A server that only stores knows no search, and says so with one of these.

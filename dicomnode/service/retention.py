@@ -7,6 +7,7 @@ import shutil
 import time
 from pathlib import Path
 
+from dicomnode.results.objects import FINDINGS_FILE, STORE_FILE
 from dicomnode.service import outbox
 from dicomnode.service.folder import DataFolder
 from dicomnode.service.ledger import NODE, Ledger, marks
@@ -81,9 +82,6 @@ class Retention:
 
     def _delete_objects(self, owner_id: int) -> list[Path]:
         """All of the results but what makes them a prior."""
-        from dicomnode.results.map_store import STORE_FILE  # these two bring in ITK
-        from dicomnode.results.record import FINDINGS_FILE
-
         paths = []
         for series in self._ledger.family(owner_id):
             for revision in revisions(self._ledger, series.id):

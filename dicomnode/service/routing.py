@@ -29,8 +29,6 @@ def require_known_keywords(rules: Iterable[Rule]) -> None:
 
 
 def find_rule(rules: Sequence[Rule], calling_ae: str, image: Dataset) -> Rule | None:
-    if not rules:
-        return EVERYTHING
     return next((rule for rule in rules if _matches(rule, calling_ae, image)), None)
 
 

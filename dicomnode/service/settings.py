@@ -25,11 +25,18 @@ _ADDRESS = re.compile(r"(?P<ae_title>.+)@\[?(?P<host>[^\s@\[\]]+?)\]?:(?P<port>\
 _AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")  # PS3.5 6.2: printable ASCII but the backslash
 
 
-def is_loopback(host: str) -> bool:
+def ip_address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None for a name. A socket that listens on "::" gives IPv4 peers in an IPv6 form."""
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
-        return host.lower() == "localhost"
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_loopback(host: str) -> bool:
+    address = ip_address_of(host)
+    return address.is_loopback if address else host.lower() == "localhost"
 
 
 def _checked_ae_title(text: str) -> str:

@@ -8,7 +8,7 @@ from pynetdicom import AllStoragePresentationContexts, evt
 
 from dicomnode.service.dialing import new_entity
 from dicomnode.service.settings import Address
-from dicomnode.service.sop_classes import VERIFICATION
+from dicomnode.service.standard import VERIFICATION
 from dicomnode.service.transport import tune
 
 AE_TITLE = "STAND-IN"

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from pipeline.anatomy.lungs import IN_PLANE
-from pipeline.volume import Grid, Volume
+from pipeline.volume import IN_SLICE, Grid, Volume
 
 LUMEN_HU = -600
 TUBE_AREA_MM2 = (24, 900)  # from a narrowed trachea to a very wide one
@@ -95,7 +94,7 @@ def _resumes(end_lps_mm: np.ndarray, fork_lps_mm: np.ndarray) -> bool:
 
 def _tubes(ct: Volume) -> Iterator[np.ndarray]:
     """Stacks of small, closed cross-sections of air, the largest first."""
-    sections, _ = ndimage.label(ct.array < LUMEN_HU, IN_PLANE)
+    sections, _ = ndimage.label(ct.array < LUMEN_HU, IN_SLICE)
     area_mm2 = np.bincount(sections.ravel()) * ct.grid.spacing_mm[1:].prod()
     small = (area_mm2 >= TUBE_AREA_MM2[0]) & (area_mm2 <= TUBE_AREA_MM2[1])
     small[0] = small[sections[:, [0, -1]]] = small[sections[:, :, [0, -1]]] = False

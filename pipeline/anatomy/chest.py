@@ -41,6 +41,10 @@ class Chest:
     bronchi: Volume  # the lumen about the hila, on a finer grid of its own
     warnings: tuple[Reason, ...] = ()
 
+    @property
+    def boxed_ct(self) -> Volume:
+        return self.ct.around([self.low_lps_mm, self.high_lps_mm])
+
 
 def find_chest(scan: Volume) -> Chest:
     """Locate the chest in a scan of any length, or refuse the scan."""

@@ -3,12 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from pipeline.volume import Volume
+from pipeline.volume import IN_SLICE, Volume
 
 AERATED_HU = -400  # midway between lung and soft tissue
 MIN_LUNG_PART_ML = 30  # smaller pockets of air are bowel, esophagus or folds of clothing
 MAX_LUNG_TOP_BELOW_CARINA_MM = 50  # gas that starts lower down is in the stomach or colon
-IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 def air_in_body(ct: Volume) -> np.ndarray:
@@ -18,7 +17,7 @@ def air_in_body(ct: Volume) -> np.ndarray:
     when it has the body both ahead and behind and holds vessels, as room air does not.
     """
     air = ct.array < AERATED_HU
-    thick = ndimage.binary_erosion(~air, IN_PLANE)  # the table's shell and blankets are thinner
+    thick = ndimage.binary_erosion(~air, IN_SLICE)  # the table's shell and blankets are thinner
     parts, count = ndimage.label(thick)
     if not count:
         return np.zeros_like(air)
@@ -49,9 +48,8 @@ def find_lungs(
 def _seam(lungs: np.ndarray, midline: int) -> np.ndarray:
     """For each slice and row, the column of the front-to-back path that cuts the least lung."""
     depth, height, width = lungs.shape
-    pull = 0.02 * np.abs(
-        np.arange(width, dtype=np.float32) - midline
-    )  # or it would skirt both lungs
+    # Without a pull towards the midline, the path would skirt both lungs.
+    pull = 0.02 * np.abs(np.arange(width, dtype=np.float32) - midline)
     cost = lungs.transpose(1, 0, 2) + pull
     for row in range(1, height):
         cost[row] += ndimage.minimum_filter1d(cost[row - 1], 3, axis=1)

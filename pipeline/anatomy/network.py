@@ -20,7 +20,7 @@ from pipeline.anatomy.network_io import (
     whole_blocks,
 )
 from pipeline.anatomy.structures import Structure
-from pipeline.volume import AIR_HU, Grid, Volume
+from pipeline.volume import AIR_HU, CORNERS, Grid, Volume
 
 PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 # Corners, from the carina, of a box that holds all but the lowest and outermost stations.
@@ -113,7 +113,7 @@ def _without_strays(labels: np.ndarray) -> np.ndarray:
     kept = np.where(labels == NODE_CLASS, 0, labels).astype(np.uint8)
     for value, box in enumerate(ndimage.find_objects(kept), 1):
         if box and value not in SCATTERED:
-            pieces, _ = ndimage.label(kept[box] == value, np.ones((3, 3, 3)))
+            pieces, _ = ndimage.label(kept[box] == value, CORNERS)
             sizes = np.bincount(pieces.ravel())[1:]
             kept[box][np.r_[False, sizes < SMALLEST_PIECE * sizes.max()][pieces]] = 0
     return kept

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from pipeline.anatomy.structures import Structure
-from pipeline.volume import Volume
+from pipeline.volume import CORNERS, Volume
 
 MIN_SHARE_OF_LARGEST = 0.25  # a smaller piece is an island; a larger one, a vessel with a gap
 MIN_PART_ML = 0.2
@@ -17,7 +17,7 @@ def parts_of(anatomy: Volume) -> dict[Structure, np.ndarray]:
     for value, box in enumerate(ndimage.find_objects(anatomy.array, Structure.MASS), start=1):
         parts[Structure(value)] = NO_POINTS
         if box:
-            pieces, _ = ndimage.label(anatomy.array[box] == value, np.ones((3, 3, 3)))
+            pieces, _ = ndimage.label(anatomy.array[box] == value, CORNERS)
             sizes_ml = np.bincount(pieces.ravel()) * anatomy.grid.voxel_ml
             sizes_ml[0] = 0
             keep = sizes_ml >= max(sizes_ml.max() * MIN_SHARE_OF_LARGEST, MIN_PART_ML)

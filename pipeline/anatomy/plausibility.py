@@ -37,7 +37,7 @@ BLOOD_POOLS = (S.ASCENDING_AORTA, S.DESCENDING_AORTA, S.PULMONARY_TRUNK)
 
 def check_anatomy(chest: Chest, anatomy: Volume) -> tuple[Reason, ...]:
     """Warnings about the anatomy, the chest's own included; a refusal if it cannot be right."""
-    anatomy = anatomy.nearest(_box(chest).grid)
+    anatomy = anatomy.nearest(chest.boxed_ct.grid)
     parts = parts_of(anatomy)
     faults = [*_size_faults(chest, parts), *_order_faults(parts), *_side_faults(chest, parts)]
     if len(faults) > MAX_FAULTS:
@@ -51,14 +51,10 @@ def check_anatomy(chest: Chest, anatomy: Volume) -> tuple[Reason, ...]:
 
 def has_contrast(chest: Chest, anatomy: Volume) -> bool:
     """Whether the aorta or the pulmonary trunk is enhanced."""
-    ct = _box(chest)
+    ct = chest.boxed_ct
     labels = anatomy.nearest(ct.grid).array
     pools = (ct.array[labels == pool] for pool in BLOOD_POOLS)
     return any(hu.size > 0 and np.median(hu) > ENHANCED_HU for hu in pools)
-
-
-def _box(chest: Chest) -> Volume:
-    return chest.ct.crop(chest.ct.grid.box_around([chest.low_lps_mm, chest.high_lps_mm]))
 
 
 def _name(structure: S) -> str:

@@ -41,10 +41,9 @@ def segment_at(
     overrules it.
     """
     seed = np.asarray(seed_lps_mm, float)
-    index = scan.grid.to_index(seed)
-    if not np.all((index >= -0.5) & (index < np.array(scan.grid.shape) - 0.5)):
+    if not scan.grid.holds(seed):
         raise Refusal(Code.BAD_REVIEW, "The point lies outside the scan.")
-    near = scan.crop(scan.grid.box_around(seed, REACH_MM))
+    near = scan.around(seed, REACH_MM)
     seed_hu = _median_around(near, seed)
     if seed_hu < FAT_BELOW_HU:
         tissue = "air or lung" if seed_hu < AIR_BELOW_HU else "fat"
@@ -57,7 +56,7 @@ def segment_at(
     ct = _smoothed(near)
     radius_mm = expected_short_axis_mm and expected_short_axis_mm / 2
     surface = fit_surface(ct, seed, seed_hu, _blocked(keep_out, ct.grid, seed), radius_mm)
-    part = near.crop(near.grid.box_around([*surface.points_lps_mm, seed], margin_mm=2.0))
+    part = near.around([*surface.points_lps_mm, seed], margin_mm=2.0)
     inside = expit((surface.depth_mm(part.grid) + GROW_MM) / BORDER_WIDTH_MM)
     solid = LEVEL + (ct.linear(part.grid).array - FAT_BELOW_HU) / BORDER_RISE_HU
     return _piece_nearest(part.with_array(np.minimum(inside, _with_hilum(solid))), seed, seed_hu)

@@ -1,7 +1,7 @@
-"""A net under the network: thick solid tissue near the carina that no structure accounts for.
+"""A net under the detectors: thick solid tissue near the carina that no structure accounts for.
 
-The network has seen few real masses and overlooks most, above all where they merge with a tumour
-of the lung. This rule needs no examples, only the anatomy.
+They have seen few real masses and overlook many, above all where they merge with a tumour of the
+lung. This rule needs no examples, only the anatomy.
 """
 
 from collections.abc import Sequence
@@ -24,8 +24,7 @@ HALF_THICKNESS_MM = 8.0  # no unnamed normal tissue here is 16 mm thick in all d
 RIM_MM = 2.0
 SMALLEST_ML = 8.0
 DOME_SHARE = 0.6  # the liver enters from below, and is near its widest in the lowest slice
-SCORE = 0.9  # the rule has no score of its own, and is as often right as the network's best
-SURE_FROM = 0.7  # a node that scores this much is kept out of a mass around it
+CONFIDENCE = 0.9  # a convention: the rule has no score of its own
 
 
 def with_bulk(
@@ -36,8 +35,7 @@ def with_bulk(
     reported_from: float,
 ) -> list[Candidate]:
     """The candidates, and a mass for each bulk that those to be reported do not explain."""
-    sure_from = max(SURE_FROM, reported_from)
-    region = chest.region.crop(chest.region.grid.box_around(chest.carina_lps_mm + SEARCHED_LPS_MM))
+    region = chest.region.around(chest.carina_lps_mm + SEARCHED_LPS_MM)
     grid = region.grid
     hu = ndimage.uniform_filter(scan.linear(grid).array, (1, 3, 3))
     unnamed = np.isin(anatomy.nearest(grid).array, (0, Structure.MASS))
@@ -49,7 +47,7 @@ def with_bulk(
     pieces, count = ndimage.label(solid & near_core)
     explained = np.zeros(grid.shape, bool)
     for candidate in candidates:
-        if candidate.confidence >= sure_from:
+        if candidate.confidence >= reported_from:
             explained |= mask_of(candidate.membership).nearest(grid).array
 
     kept = list(candidates)
@@ -62,10 +60,11 @@ def with_bulk(
             and np.median(hu[piece]) > FLUID_BELOW_HU
         ):
             mask = region.with_array(rest)
-            kept = [c for c in kept if c.confidence >= sure_from or not _lies_in(c, mask)]
+            kept = [c for c in kept if c.confidence >= reported_from or not _lies_in(c, mask)]
             smooth = ndimage.gaussian_filter(rest.astype(np.float32), 0.7)
             (box,) = ndimage.find_objects((smooth > 0.01).view(np.uint8))
-            kept.append(Candidate(on_scan(region.with_array(smooth).crop(box), scan), SCORE, True))
+            membership = on_scan(region.with_array(smooth).crop(box), scan)
+            kept.append(Candidate(membership, CONFIDENCE, is_mass=True))
     return kept
 
 

@@ -1,14 +1,13 @@
 """Step 5 of the paper: texture features of a segmented candidate, and the SVMs that judge them."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from pipeline.detection import glcm
+from pipeline.detection.stored_arrays import StoredArrays
 
 MEMBERS = 7
 FEATURES_PER_MEMBER = 3
@@ -35,7 +34,7 @@ def texture(hu: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Committee:
+class Committee(StoredArrays):
     """SVMs with Gaussian kernels, each on a few columns of the features."""
 
     mean: np.ndarray  # of every column, to standardise it
@@ -46,14 +45,6 @@ class Committee:
     weight: np.ndarray
     bias: np.ndarray  # one for each member
     calibration: np.ndarray  # slope and intercept from the mean margin to the log odds
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        with np.load(path) as arrays:
-            return cls(*(arrays[name] for name in cls.__dataclass_fields__))
-
-    def save(self, path: Path) -> None:
-        np.savez_compressed(path, **vars(self))
 
     def confidence(self, features: np.ndarray) -> np.ndarray:
         """From 0 to 1, for each row of features."""

@@ -1,10 +1,10 @@
 """A random forest as plain arrays, which outlive any version of the library that grew it."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
 
 import numpy as np
+
+from pipeline.detection.stored_arrays import StoredArrays
 
 LEAF = -1
 
@@ -14,7 +14,7 @@ _SCREENING_PROBABILITY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
+class Forest(StoredArrays):
     """The nodes of all trees in one run. A node's children come after it."""
 
     roots: np.ndarray
@@ -26,14 +26,6 @@ class Forest:
         splits = np.flatnonzero(self.feature != LEAF)
         if (self.children[splits] <= splits[:, None]).any():
             raise ValueError("a tree of the forest loops")
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        with np.load(path) as arrays:
-            return cls(*(arrays[name] for name in cls.__dataclass_fields__))
-
-    def save(self, path: Path) -> None:
-        np.savez_compressed(path, **vars(self))
 
     def only(self, trees: np.ndarray) -> "Forest":
         return Forest(self.roots[trees], self.feature, self.value, self.children)

@@ -37,9 +37,8 @@ def cooccurrence(
     levels: int,
     *,
     mask: np.ndarray | None = None,
-    symmetric: bool = True,
 ) -> np.ndarray:
-    """One matrix an offset, from the pairs whose two ends both lie in the mask."""
+    """One symmetric matrix an offset, from the pairs whose two ends both lie in the mask."""
     if bins.size and not 0 <= bins.min() <= bins.max() < levels:
         raise ValueError(f"bins run from {bins.min()} to {bins.max()}, outside {levels} levels")
     marked = bins.astype(np.intp) if mask is None else np.where(mask, bins.astype(np.intp), levels)
@@ -49,8 +48,7 @@ def cooccurrence(
         second = marked[_overlap(bins.shape, tuple(-step for step in offset))]
         pairs = np.bincount((first * (levels + 1) + second).ravel(), minlength=(levels + 1) ** 2)
         matrix += pairs.reshape(levels + 1, levels + 1)[:levels, :levels]
-    if symmetric:
-        counts = counts + counts.swapaxes(*_PAIRS)
+    counts = counts + counts.swapaxes(*_PAIRS)
     return counts / np.maximum(counts.sum(_PAIRS, keepdims=True), 1)
 
 

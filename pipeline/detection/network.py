@@ -10,7 +10,6 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, I
 
 from pipeline.anatomy.chest import Chest
 from pipeline.anatomy.network import Prediction, anatomy_of, open_network, predict
-from pipeline.detection.bulk import with_bulk
 from pipeline.detection.candidate import Candidate
 from pipeline.detection.network_folder import Calibration, Description
 from pipeline.detection.regions import find_candidates
@@ -22,7 +21,6 @@ from pipeline.volume import Volume
 class NetworkSegmentation:
     prediction: Prediction
     scan: Volume
-    chest: Chest
     calibration: Calibration
 
     @cached_property
@@ -30,11 +28,9 @@ class NetworkSegmentation:
         return anatomy_of(self.prediction)
 
     def candidates(self) -> list[Candidate]:
-        found = find_candidates(self.prediction, self.scan)
-        found = with_bulk(found, self.scan, self.chest, self.anatomy, self.calibration.min_score)
         return [
             replace(candidate, confidence=self.calibration.confidence(candidate.confidence))
-            for candidate in found
+            for candidate in find_candidates(self.prediction, self.scan)
         ]
 
 
@@ -57,6 +53,4 @@ class NetworkMethod:
         return self.calibration.min_confidence
 
     def segment(self, scan: Volume, chest: Chest) -> NetworkSegmentation:
-        return NetworkSegmentation(
-            predict(self.networks, scan, chest), scan, chest, self.calibration
-        )
+        return NetworkSegmentation(predict(self.networks, scan, chest), scan, self.calibration)

@@ -21,11 +21,6 @@ class Calibration:
     intercept: float = 0.0
     min_confidence: float = 0.5
 
-    @property
-    def min_score(self) -> float:
-        """The raw score at the operating point."""
-        return float(expit((logit(self.min_confidence) - self.intercept) / self.slope))
-
     def confidence(self, score: float) -> float:
         return float(expit(self.slope * logit(min(score, 0.9999)) + self.intercept))
 

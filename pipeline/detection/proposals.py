@@ -12,7 +12,7 @@ from pipeline.detection.committee import TEXTURE_NAMES, texture
 from pipeline.detection.level_set import onto_scan, segment_within
 from pipeline.measurement.axes import measure_axes
 from pipeline.measurement.masks import place_in
-from pipeline.volume import Grid, Volume
+from pipeline.volume import CORNERS, Grid, Volume, widened
 
 # What earlier steps know of a candidate. These follow the texture in its features.
 EVIDENCE_NAMES = ("mean_probability", "peak_probability", "log_short_axis", "elongation")
@@ -60,13 +60,13 @@ def _priors(probability: Volume) -> Iterator[tuple[float, Volume]]:
     """For each hill of the probability, its height and the level set's prior."""
     islands, _ = ndimage.label(probability.array > _LEAST_PROBABILITY)
     for island, extent in enumerate(ndimage.find_objects(islands), 1):
-        box = tuple(slice(max(part.start - 2, 0), part.stop + 2) for part in extent)
+        box = widened(extent, 2)
         part, own = probability.crop(box), islands[box] == island
         height = part.array * own
         if height.max() < _SEED_PROBABILITY or own.sum() < _MIN_VOXELS:
             continue
         summits = local_maxima(reconstruction(height - _DIP, height)) & own
-        hills = watershed(-height, ndimage.label(summits, np.ones((3, 3, 3)))[0], mask=own)
+        hills = watershed(-height, ndimage.label(summits, CORNERS)[0], mask=own)
         for value in range(1, hills.max() + 1):
             hill = hills == value
             peak = height[hill].max()

@@ -10,8 +10,8 @@ from pipeline.anatomy.network_io import FINE_SPACING_MM, NODE_CLASS, coarse_box,
 from pipeline.anatomy.structures import Structure
 from pipeline.detection.candidate import Candidate
 from pipeline.measurement.contour import LEVEL
-from pipeline.measurement.masks import CORNERS, filled
-from pipeline.volume import Box, Volume
+from pipeline.measurement.masks import filled
+from pipeline.volume import CORNERS, Box, Volume, widened
 
 VOXEL_ML = FINE_SPACING_MM.prod() / 1000
 FAINTEST = 0.05  # below this probability nothing is a candidate, or part of one
@@ -35,7 +35,7 @@ def find_candidates(prediction: Prediction, scan: Volume) -> list[Candidate]:
     kinds = prediction.classes[..., Structure.MASS : NODE_CLASS + 1]
     candidates = []
     for number, tight in enumerate(ndimage.find_objects(blobs), 1):
-        box = whole_blocks(tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in tight), (1, 2, 2))
+        box = whole_blocks(widened(tight, 1), (1, 2, 2))
         if (blob := blobs[box] == number).sum() < SMALLEST_VOXELS:
             continue
         lesion = prediction.lesion.crop(box)
@@ -78,7 +78,7 @@ def _parts(blob: np.ndarray, lesion: np.ndarray, seam: np.ndarray, ct: Volume) -
 
 def on_scan(membership: Volume, scan: Volume) -> Volume:
     """On the scan's own pixels, less the fat and air around it. A fatty hilum stays inside."""
-    ct = scan.crop(scan.grid.box_around(membership.grid.corners_lps_mm))
+    ct = scan.around(membership.grid.corners_lps_mm)
     share = membership.linear(ct.grid).array
     blur = np.array([0, 0.6, 0.6]) / ct.grid.spacing_mm
     hu = ndimage.gaussian_filter(ct.array.clip(-150, 250).astype(np.float32), blur)

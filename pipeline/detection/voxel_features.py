@@ -10,6 +10,7 @@ from pipeline.anatomy.structures import Structure as S
 from pipeline.anatomy.target import SPACING_MM, Target
 from pipeline.anatomy.tissues import LUNGS
 from pipeline.detection.shape_features import blobness, circular_transform, object_scale_mm
+from pipeline.volume import widened
 
 _GATE_HU = (-10, 200)  # the paper stops at 130, below an enhancing metastasis
 _SHAPE_WINDOW_HU = (-100, 200)  # so that the edge of a lung or a vein does not drown a node's
@@ -87,7 +88,7 @@ def _signed_distance_mm(
     distances = np.full(labels.shape, _FARTHEST_MM, np.float32)
     reach = round(_FARTHEST_MM / SPACING_MM)
     for extent in ndimage.find_objects(mask):
-        box = tuple(slice(max(part.start - reach, 0), part.stop + reach) for part in extent)
+        box = widened(extent, reach)
         image = sitk.SignedMaurerDistanceMap(
             sitk.GetImageFromArray(mask[box]), squaredDistance=False
         )

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.anatomy.chest import Chest, find_chest
 from pipeline.anatomy.merge import merge_anatomy
 from pipeline.anatomy.plausibility import check_anatomy, has_contrast
+from pipeline.detection.bulk import with_bulk
 from pipeline.learning import scoring
 from pipeline.learning.dataset import Case, LabelledScan
 from pipeline.measurement.lesions import Outlined, find_lesions
@@ -109,13 +110,8 @@ def _read(method: Method, ct: Volume, chest: Chest) -> tuple[Volume, Volume, lis
     anatomy = merge_anatomy(chest, segmentation.anatomy)
     check_anatomy(chest, anatomy)
     stations = map_stations(chest, anatomy).labels
-    outlined = find_lesions(
-        ct,
-        segmentation.candidates(),
-        stations,
-        min_confidence=0,
-        min_short_axis_mm=Options().min_short_axis_mm,
-    )
+    candidates = with_bulk(segmentation.candidates(), ct, chest, anatomy, method.min_confidence)
+    outlined = find_lesions(ct, candidates, stations, min_short_axis_mm=Options().min_short_axis_mm)
     return anatomy, stations, outlined
 
 

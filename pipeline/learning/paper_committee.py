@@ -1,4 +1,4 @@
-"""Choosing three features for each of the committee's SVMs, and its operating point."""
+"""Choosing three features for each of the committee's SVMs."""
 
 from dataclasses import dataclass, replace
 
@@ -17,9 +17,6 @@ from pipeline.detection.committee import (
 )
 
 COMMITTEE_SAMPLES = 4000  # over all scans
-FALSE_PER_SCAN = 3.0  # at the operating point
-
-_LEAST_CONFIDENCE = 0.05  # where even all false candidates would stay within that
 _FOLDS = 3
 _SHORTLIST = 4  # of the features that a linear fit likes best, how many an SVM is tried on
 
@@ -53,13 +50,6 @@ def train_committee(examples: Examples) -> tuple[Committee, np.ndarray]:
         np.array([slope, intercept]),
     )
     return committee, expit(slope * margin + intercept)
-
-
-def operating_point(false_confidences: np.ndarray, scans: float) -> float:
-    """The lowest confidence that keeps the false detections within `FALSE_PER_SCAN`."""
-    allowed = int(FALSE_PER_SCAN * scans)
-    refused = np.sort(false_confidences)[::-1][allowed:]
-    return float(np.ceil(refused[0] * 1000) / 1000) if len(refused) else _LEAST_CONFIDENCE
 
 
 def _svm() -> SVC:

@@ -1,19 +1,21 @@
 """Training the paper's method: atlases, corrector, forest and committee, in that order."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.anatomy.atlas import Atlas
 from pipeline.anatomy.correction import Corrector
-from pipeline.anatomy.structures import FIRST_NODE, Structure
+from pipeline.anatomy.structures import FIRST_NODE
 from pipeline.detection.committee import Committee
 from pipeline.detection.forest import Forest
 from pipeline.detection.paper import PaperMethod
 from pipeline.detection.proposals import FEATURE_NAMES, propose
 from pipeline.detection.voxel_features import VoxelFeatures, voxel_features
 from pipeline.learning.dataset import Case, digest
+from pipeline.learning.held_out import Progress
+from pipeline.learning.operating_point import operating_point
 from pipeline.learning.paper_anatomy import (
     CORRECTION_SAMPLES,
     choose_atlases,
@@ -23,19 +25,18 @@ from pipeline.learning.paper_anatomy import (
 from pipeline.learning.paper_committee import (
     COMMITTEE_SAMPLES,
     Examples,
-    operating_point,
     train_committee,
 )
 from pipeline.learning.paper_forest import FOREST_SAMPLES, grow_forest, voxel_samples
 from pipeline.learning.paper_scans import Arrays, TrainingScan
-from pipeline.learning.scoring import QUARTER, TRUE_FROM_MM
-from pipeline.measurement.masks import mask_of, place_in
+from pipeline.learning.scoring import is_true_report
+from pipeline.measurement.masks import mask_of
 from pipeline.options import Options
 from pipeline.reasons import Code, Refusal
 from templates import MODELS
 
-Progress = Callable[[str], None]
-
+FALSE_PER_SCAN = 3.0  # at the operating point
+_LEAST_CONFIDENCE = 0.05  # where even all false candidates would stay within that
 _MIN_ATLASES = 2  # an atlas's own scan is fused from the others
 
 
@@ -85,9 +86,7 @@ def _usable(cases: Sequence[Case], work: Path, progress: Progress) -> Iterator[T
         try:
             yield TrainingScan.prepare(case, work)
         except Refusal as refusal:
-            if refusal.reason.code not in (Code.NOT_CHEST, Code.NO_CARINA):
-                raise
-            progress(f"Left out {case.name}: {refusal}")
+            progress(f"Left out: {case.name}: {refusal}")
 
 
 def _train_anatomy(
@@ -113,12 +112,9 @@ def _candidates(scan: TrainingScan, features: VoxelFeatures, forest: Forest, quo
     """Those whose truth is known, with the number that each stands for beyond the quota."""
     labelled = scan.case.load()
     chances = forest.probability(features.values)
-    wanted = [Structure.MASS, *(n.label for n in scan.nodes if n.short_axis_mm >= TRUE_FROM_MM)]
     rows, truths, reportable = [], [], []
     for proposal in propose(labelled.ct, scan.target().grid, features.voxels, chances):
-        mask = mask_of(proposal.membership)
-        under = labelled.labels.array[place_in(labelled.labels.grid, mask.grid)][mask.array]
-        is_true = np.isin(under, wanted).mean() >= QUARTER
+        is_true = is_true_report(labelled, mask_of(proposal.membership))
         if is_true or scan.all_nodes_labelled:
             rows.append(proposal.features)
             truths.append(is_true)
@@ -152,4 +148,5 @@ def _train_committee(
         for scan, found in zip(scans, candidates, strict=True)
         if scan.all_nodes_labelled
     )
-    return committee, operating_point(confidence[reportable & ~is_true], counted)
+    false = confidence[reportable & ~is_true]
+    return committee, operating_point(false, FALSE_PER_SCAN * counted, _LEAST_CONFIDENCE)

@@ -15,10 +15,10 @@ from pipeline.findings import Mass
 from pipeline.learning.dataset import LabelledNode, LabelledScan
 from pipeline.measurement.axes import measure_axes
 from pipeline.measurement.lesions import Outlined
-from pipeline.measurement.masks import CORNERS, labelled_parts, place_in
+from pipeline.measurement.masks import labelled_parts, place_in
 from pipeline.measurement.recist import ENLARGED_MM
 from pipeline.stations import assign
-from pipeline.volume import Grid, Volume
+from pipeline.volume import CORNERS, Grid, Volume
 
 QUARTER = 0.25
 TRUE_FROM_MM = 7.0
@@ -72,24 +72,26 @@ class StationCall:
     runner_up: str | None
 
 
+def is_true_report(scan: LabelledScan, mask: Volume) -> bool:
+    nodes = (node.label for node in scan.nodes if node.short_axis_mm >= TRUE_FROM_MM)
+    return bool(np.isin(_labels_under(scan, mask), [Structure.MASS, *nodes]).mean() >= QUARTER)
+
+
+def _labels_under(scan: LabelledScan, mask: Volume) -> np.ndarray:
+    return scan.labels.array[place_in(scan.labels.grid, mask.grid)][mask.array]
+
+
 def score_detections(
     scan: LabelledScan, outlined: Sequence[Outlined], stations: Volume
 ) -> Detections:
-    labels = scan.labels.array
     nodes = {node.label: node for node in scan.nodes}
-    true_labels = [
-        Structure.MASS,
-        *(n.label for n in scan.nodes if n.short_axis_mm >= TRUE_FROM_MM),
-    ]
     reports, overlaps = [], []
     for found in outlined:
-        under = labels[place_in(scan.labels.grid, found.mask.grid)][found.mask.array]
-        is_true = bool(np.isin(under, true_labels).mean() >= QUARTER)
-        lesion = found.lesion
+        lesion, is_true = found.lesion, is_true_report(scan, found.mask)
         reports.append(
             Report(lesion.confidence, lesion.short_axis_mm, isinstance(lesion, Mass), is_true)
         )
-        overlaps.append(under)
+        overlaps.append(_labels_under(scan, found.mask))
 
     targets, masses = [], []
     for value, mask in labelled_parts(scan.labels).items():
@@ -134,7 +136,7 @@ def score_structures(scan: LabelledScan, anatomy: Volume) -> dict[str, float]:
     """Dice of each labelled structure, on the scan's own grid."""
     labelled = labelled_parts(scan.labels)
     corners = [anatomy.grid.corners_lps_mm, *(m.grid.corners_lps_mm for m in labelled.values())]
-    truth = scan.labels.crop(scan.labels.grid.box_around(corners))
+    truth = scan.labels.around(corners)
     found = anatomy.nearest(truth.grid).array
     dice = {}
     for structure in (s for s in Structure if s < Structure.MASS and s in labelled):

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from pipeline.findings import Flag
-from pipeline.measurement.masks import CORNERS, filled, place_in
-from pipeline.volume import Volume
+from pipeline.measurement.masks import filled, place_in
+from pipeline.volume import CORNERS, Volume
 
 SURROUNDINGS_MM = 12.0
 NOISE_BLUR_MM = 0.8
@@ -39,7 +39,7 @@ RIM_MM = (1.0, 3.0)  # depths; the outermost millimetre is mixed with its surrou
 
 def find_flags(scan: Volume, mask: Volume) -> tuple[Flag, ...]:
     """`mask` lies on a crop of the scan's grid."""
-    ct = scan.crop(scan.grid.box_around(mask.grid.corners_lps_mm, SURROUNDINGS_MM))
+    ct = scan.around(mask.grid.corners_lps_mm, SURROUNDINGS_MM)
     inside = np.zeros(ct.grid.shape, bool)
     inside[place_in(ct.grid, mask.grid)] = mask.array
     pixel_mm = ct.grid.spacing_mm[1:]

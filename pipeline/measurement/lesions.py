@@ -32,14 +32,12 @@ def find_lesions(
     candidates: Iterable[Candidate],
     stations: Volume,
     *,
-    min_confidence: float,
     min_short_axis_mm: float,
 ) -> list[Outlined]:
-    """The detections worth reporting: sure enough, large enough and within the station map."""
-    likely = [candidate for candidate in candidates if candidate.confidence >= min_confidence]
+    """The detections worth reporting: large enough, and within the station map."""
     return numbered(
         found
-        for found in measure_candidates(scan, likely, stations)
+        for found in measure_candidates(scan, candidates, stations)
         if found.lesion.short_axis_mm >= min_short_axis_mm and stations_of(found.lesion)
     )
 

@@ -5,10 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from pipeline.measurement.contour import LEVEL
-from pipeline.volume import Box, Grid, Volume
-
-CORNERS = np.ones((3, 3, 3), bool)  # voxels that share a corner are connected
-IN_SLICE = ndimage.generate_binary_structure(2, 1)[None]
+from pipeline.volume import IN_SLICE, Box, Grid, Volume, widened
 
 
 def mask_of(membership: Volume) -> Volume:
@@ -18,7 +15,7 @@ def mask_of(membership: Volume) -> Volume:
 def trimmed(membership: Volume) -> Volume:
     """Cut to what lies inside the contour and one voxel around it, which places the contour."""
     (box,) = ndimage.find_objects((membership.array > LEVEL).view(np.uint8))
-    return membership.crop(tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in box))
+    return membership.crop(widened(box, 1))
 
 
 def filled(mask: np.ndarray) -> np.ndarray:

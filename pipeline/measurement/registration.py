@@ -48,7 +48,7 @@ class Registration:
 
 def registration_ct(chest: Chest) -> Volume:
     """What is kept of a scan for later visits."""
-    ct = chest.ct.crop(chest.ct.grid.box_around([chest.low_lps_mm, chest.high_lps_mm]))
+    ct = chest.boxed_ct
     return ct.with_array(ct.array.clip(-1024, 3071).round().astype(np.int16))
 
 
@@ -76,7 +76,7 @@ def register(earlier: Maps, current: Maps) -> Registration:
         start = sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)
         field = demons.Execute(*pair, start)
     displacement_mm = sitk.GetArrayFromImage(field) + shift_mm
-    fixed = fixed.crop(fixed.grid.box_around([low, high]))
+    fixed = fixed.around([low, high])
     return Registration(grid, displacement_mm, _fit(fixed, moving, field, earlier.anatomy))
 
 

@@ -87,7 +87,7 @@ def _occupied(maps: Maps, grid: Grid) -> Volume:
 
 
 def _deepest_soft_tissue(scan: Volume, maps: Maps, near_lps_mm: Point) -> Point | None:
-    near = scan.crop(scan.grid.box_around(near_lps_mm, 3 * SEARCH_MM))
+    near = scan.around(near_lps_mm, 3 * SEARCH_MM)
     grid = near.grid
     if not near.array.size:
         return None

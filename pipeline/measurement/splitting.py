@@ -11,8 +11,8 @@ from skimage.morphology import local_maxima, reconstruction
 from skimage.segmentation import watershed
 
 from pipeline.measurement.contour import LEVEL
-from pipeline.measurement.masks import CORNERS, filled, trimmed
-from pipeline.volume import Volume
+from pipeline.measurement.masks import filled, trimmed
+from pipeline.volume import CORNERS, Volume
 
 # The widest waist that is cut, as a share of the smaller core's depth, and the least that it must
 # dip: single labelled nodes narrow as much only where a pixel or two make the difference.

@@ -36,7 +36,7 @@ def assign(station_labels: Volume, mask: Volume) -> Assignment:
         return Assignment()
     volume_ml = len(voxels) * mask.grid.voxel_ml
     points = mask.grid.to_lps(voxels[:: 1 + len(voxels) // MAX_VOTERS])
-    nearby = station_labels.crop(station_labels.grid.box_around(points, REACH_MM))
+    nearby = station_labels.around(points, REACH_MM)
     mapped = np.argwhere(nearby.array)
     gaps_mm, nearest = KDTree(nearby.grid.to_lps(mapped)).query(
         points, distance_upper_bound=REACH_MM

@@ -29,7 +29,7 @@ class StationMap:
 
 def map_stations(chest: Chest, anatomy: Volume) -> StationMap:
     """Draw the map from a method's anatomy, on the chest's grid."""
-    ct = chest.ct.crop(chest.ct.grid.box_around([chest.low_lps_mm, chest.high_lps_mm]))
+    ct = chest.boxed_ct
     anatomy = merge_anatomy(chest, anatomy.nearest(ct.grid))
     landmarks = find_landmarks(chest, ct, anatomy)
     territory = find_territory(ct, anatomy, landmarks)

@@ -11,7 +11,7 @@ from pipeline.anatomy.lungs import AERATED_HU
 from pipeline.anatomy.spine import BONE_HU
 from pipeline.anatomy.structures import Structure as S
 from pipeline.stations.landmarks import Landmarks
-from pipeline.volume import Volume
+from pipeline.volume import CORNERS, Volume
 
 CRICOID_ABOVE_APEX_MM = 30  # the cartilage itself is seldom calcified, or within a chest scan
 NECK_HALF_WIDTH_MM = 62  # takes in the supraclavicular fossae, and stops short of the axillae
@@ -59,7 +59,7 @@ def find_territory(ct: Volume, anatomy: Volume, at: Landmarks) -> Territory:
     lobes = _along_bronchi(points, at, Order.LOBAR, Order.SEGMENTAL, Order.SUBSEGMENTAL)
     in_lung[tissue] |= ~(central | root)
     tissue[tissue] = ~in_lung[tissue] | root | lobes
-    islands, _ = ndimage.label(tissue, np.ones((3, 3, 3)))
+    islands, _ = ndimage.label(tissue, CORNERS)
     tissue &= (np.bincount(islands.ravel()) * ct.grid.voxel_ml >= MIN_ISLAND_ML)[islands]
     return Territory(tissue & ~in_lung, tissue & in_lung)
 

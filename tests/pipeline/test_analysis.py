@@ -15,6 +15,7 @@ from pipeline.measurement.features import FeatureStage
 from pipeline.measurement.lesions import Outlined
 from pipeline.model_cache import cached_method
 from pipeline.options import MethodName, Options, Side
+from pipeline.phantom import PhantomNode
 from pipeline.reasons import Code, Refusal
 from pipeline.scan import scan_warnings
 from tests.pipeline.shapes import cube, ellipsoid
@@ -47,6 +48,15 @@ def test_options_set_the_limits_the_n_category_and_the_features():
     assert findings.n_category == "N2b"
     assert all(node.features for node in findings.nodes)
     assert stages == list(findings.timings_s)
+
+
+def test_no_operating_point_makes_bulky_disease_vanish():
+    bulky = PhantomNode(station="4R", short_axis_mm=26, centre_lps_mm=(-9, -24, 18))
+    usual = analyze_labelled(phantom_visit((bulky,)))
+    strict = analyze_labelled(phantom_visit((bulky,)), Options(min_confidence=0.99))
+    assert (len(usual.nodes), len(usual.masses)) == (1, 0)
+    assert (len(strict.nodes), len(strict.masses)) == (0, 1)
+    assert "4R" in strict.masses[0].stations
 
 
 def test_given_contours_are_all_kept_whatever_their_size_or_place():

@@ -10,6 +10,7 @@ from pydantic import Field
 from dicomnode.console.access import Visit, Visitor
 from dicomnode.console.pages import page
 from dicomnode.console.results import PATH, Found, Result, findings_values
+from dicomnode.results.objects import KEY_IMAGES, SUMMARY_FILE
 from dicomnode.service.ledger import Series
 from dicomnode.service.worklist import audit_trail, progress, revisions
 from pipeline.reasons import Refusal
@@ -37,12 +38,12 @@ def revision_page(visit: Visitor, result: Found) -> Response:
 
 @router.get(PATH + "/key-images/{lesion_id}.png")
 def key_image(result: Found, lesion_id: Annotated[int, Field(lt=2**16)]) -> Response:
-    return _picture(result.revision.folder / "key-images" / f"{lesion_id}.png")
+    return _picture(result.revision.folder / KEY_IMAGES / f"{lesion_id}.png")
 
 
 @router.get(PATH + "/summary.png")
 def summary(result: Found) -> Response:
-    return _picture(result.revision.folder / "summary.png")
+    return _picture(result.revision.folder / SUMMARY_FILE)
 
 
 def _case_page(visit: Visit, series: Series, result: Result | None) -> Response:

@@ -14,6 +14,7 @@ from dicomnode.console.pages import page
 from dicomnode.console.results import PATH, Found, Result
 from dicomnode.console.zipping import members_of, zipped
 from dicomnode.executors import WorkerLost
+from dicomnode.results.objects import FINDINGS_FILE
 from dicomnode.service.ledger import NoSuchSeries, marks
 from dicomnode.service.states import WITH_RESULTS, NotAllowed
 from dicomnode.service.worklist import revisions
@@ -35,8 +36,8 @@ def dicom(visit: Visitor, result: Found) -> Response:
 
 @router.get(PATH + "/findings.json")
 def findings(visit: Visitor, result: Found) -> Response:
-    content = (result.analysed_folder / "findings.json").read_bytes()
-    return Response(content, 200, _hand_out(visit, result, "findings.json"), "application/json")
+    content = (result.analysed_folder / FINDINGS_FILE).read_bytes()
+    return Response(content, 200, _hand_out(visit, result, FINDINGS_FILE), "application/json")
 
 
 @router.get(PATH + "/nodes.csv")

@@ -16,7 +16,7 @@ _AUDIT_ROWS = 300
 
 @router.api_route("/healthz", methods=["GET", "HEAD"])
 def health(request: Request) -> Response:
-    problems = console_of(request).node.health().problems
+    problems = console_of(request).node.problems()
     answer = {"status": "failing" if problems else "ok", "problems": problems}
     return JSONResponse(answer, 503 if problems else 200)
 

@@ -14,11 +14,11 @@ from dicomnode.console.multipart import Files
 from dicomnode.reading import Header, read_dataset
 from dicomnode.service.intake import Intake, OutOfSpace, Sender
 from dicomnode.service.ledger import Origin
+from dicomnode.service.standard import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, PROCESSING_FAILURE
 from pipeline.reasons import Refusal
 
 router = APIRouter(prefix="/dicomweb")
 
-PROCESSING_FAILURE, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0110, 0xA700, 0xC000
 _JSON, _XML = "application/dicom+json", "application/dicom+xml"
 _NATIVE_MODEL = "http://dicom.nema.org/PS3.19/models/NativeDICOM"
 

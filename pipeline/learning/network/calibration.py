@@ -8,6 +8,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
 from pipeline.detection.network_folder import Calibration
+from pipeline.learning.operating_point import operating_point
 from pipeline.learning.scoring import Detections
 
 # The aim is at most one false node a scan on new patients; this leaves room for them to be harder.
@@ -28,9 +29,8 @@ def calibrate(scans: Sequence[Detections], fallback: Calibration) -> Calibration
         return fallback
     platt = Calibration(round(fit.coef_.item(), 4), round(fit.intercept_.item(), 4))
     false = [platt.confidence(r.confidence) for r in reports if not (r.is_true or r.is_mass)]
-    too_many = sorted(false, reverse=True)[int(FALSE_NODES_A_SCAN * len(scans)) :]
-    limit = np.ceil(max([LOWEST_CONFIDENCE, *too_many]) * 1000) / 1000
-    return replace(platt, min_confidence=float(limit))
+    limit = operating_point(false, FALSE_NODES_A_SCAN * len(scans), LOWEST_CONFIDENCE)
+    return replace(platt, min_confidence=limit)
 
 
 def recalibrated(scan: Detections, calibration: Calibration) -> Detections:

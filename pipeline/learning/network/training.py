@@ -30,6 +30,10 @@ from pipeline.learning.network.prepared import PreparedScan, prepare
 from pipeline.reasons import Code, Refusal
 from templates import MODELS
 
+# Raw scores. Until the operating point is known, the rule for bulk needs one near it.
+UNCALIBRATED = Calibration(min_confidence=0.7)
+PREPARED = "prepared-2"  # raise the number whenever `prepare` would give another result
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -137,7 +141,7 @@ def prepare_all(cases: Sequence[Case], plan: Plan, progress: Progress) -> list[E
     prepared: list[Example] = []
     for case, scan in readable(cases, progress):
         progress(f"Preparing {case.name} ({len(prepared) + 1} of {len(cases)})")
-        folder = plan.work / "prepared" / scan.digest
+        folder = plan.work / PREPARED / scan.digest
         try:
             if not PreparedScan.is_saved(folder):
                 chest = find_chest(scan.ct)
@@ -163,7 +167,7 @@ def _with_model_anatomy(scan: LabelledScan, chest: Chest, plan: Plan) -> Labelle
 
 def _uncalibrated(members: dict[int, Member]) -> dict[int, NetworkMethod]:
     return {
-        fold: NetworkMethod((open_network(Path(member.file)),), Calibration())
+        fold: NetworkMethod((open_network(Path(member.file)),), UNCALIBRATED)
         for fold, member in members.items()
     }
 

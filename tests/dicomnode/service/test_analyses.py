@@ -50,7 +50,7 @@ def test_series_wait_out_a_cluster_that_is_down(bench):
     series = bench.analyse(ct())
     bench.pass_time(3600)
     assert bench[series].state is State.QUEUED
-    assert "no worker can be reached" in bench.node.health().problems
+    assert "no worker can be reached" in bench.node.problems()
     bench.run = cheap_run
     bench.pass_time(3600)
     assert bench[series].state is State.DONE

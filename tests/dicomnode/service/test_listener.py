@@ -71,7 +71,7 @@ def test_the_senders_first_lossless_syntax_that_can_be_decoded_is_chosen(bench, 
 def test_a_low_disk_gives_out_of_resources(make_bench):
     bench = make_bench(storage={"min_free_mb": 1e12})
     assert store(bench.node.listen(), ct()[0]).Status == 0xA700
-    assert (spooled(bench), bench.node.health().problems) == ([], ("the disk is nearly full",))
+    assert (spooled(bench), bench.node.problems()) == ([], ("the disk is nearly full",))
 
 
 def test_a_write_that_fails_gives_out_of_resources_and_leaves_nothing(bench, monkeypatch):

@@ -6,7 +6,7 @@ from pynetdicom import evt
 
 from dicomnode.job import Outcome, Status
 from dicomnode.service.actions import retry
-from dicomnode.service.sop_classes import FIND, MOVE
+from dicomnode.service.standard import FIND, MOVE
 from dicomnode.service.states import State
 from dicomnode.service.worklist import case
 from pipeline.reasons import Code, Reason

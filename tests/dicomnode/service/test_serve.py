@@ -72,7 +72,7 @@ def test_a_destination_that_hangs_delays_no_other(tmp_path, make_pacs):
         for patient in "AB":
             hand_in(node, ct(patient, PatientID=patient))
         wait_until(lambda: len(working.received) == 6)
-        assert (node.health().ok, hanging.received) == (True, [])
+        assert (node.problems(), hanging.received) == ((), [])
         woken.set()
 
 

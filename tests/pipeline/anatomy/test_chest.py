@@ -86,6 +86,18 @@ def test_the_carina_is_found_below_a_trachea_pressed_shut(phantom, chest, xyz):
     assert_same_carina(find_chest(airless(phantom, shut)), chest)
 
 
+def test_a_squeezed_trachea_without_a_visible_fork_still_gives_the_carina(phantom, chest, xyz):
+    lumen = phantom.labels.array == S.AIRWAYS
+    slit = np.zeros_like(lumen)
+    for level in np.flatnonzero((lumen & (xyz[2] > 8)).any((1, 2))):
+        y, x = np.argwhere(lumen[level]).mean(0).round().astype(int)
+        slit[level, y - 3 : y + 3, x - 2 : x + 2] = True  # half its usual section
+    squeezed = airless(phantom, ndimage.maximum_filter(lumen, 5))
+    found = find_chest(squeezed.with_array(np.where(slit, -1000, squeezed.array)))
+    assert_same_carina(found, chest, within_mm=15)
+    assert [warning.code for warning in found.warnings] == [Code.UNCERTAIN_ANATOMY]
+
+
 @pytest.mark.parametrize("opening", ["padding", "stoma"])
 def test_a_trachea_that_opens_into_room_air(phantom, chest, xyz, opening):
     x, y, z = xyz

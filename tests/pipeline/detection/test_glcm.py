@@ -8,7 +8,6 @@ BINS = np.random.default_rng(0).integers(0, 6, (9, 11)).cumsum(1) % 6
 ALL_FEATURES = (*glcm.TEXTURE_FEATURES, *glcm.DETECTION_FEATURES)
 
 
-@pytest.mark.parametrize("symmetric", [True, False])
 @pytest.mark.parametrize(
     ("feature", "name"),
     [
@@ -21,9 +20,9 @@ ALL_FEATURES = (*glcm.TEXTURE_FEATURES, *glcm.DETECTION_FEATURES)
         (glcm.entropy, "entropy"),
     ],
 )
-def test_features_agree_with_scikit_image(feature, name, symmetric):
-    theirs = graycomatrix(BINS, [2], [0, np.pi / 2], 6, symmetric=symmetric, normed=True)
-    ours = glcm.cooccurrence(BINS, [(0, 2), (2, 0)], 6, symmetric=symmetric)
+def test_features_agree_with_scikit_image(feature, name):
+    theirs = graycomatrix(BINS, [2], [0, np.pi / 2], 6, symmetric=True, normed=True)
+    ours = glcm.cooccurrence(BINS, [(0, 2), (2, 0)], 6)
     assert feature(ours) == pytest.approx(graycoprops(theirs, name)[0])
 
 

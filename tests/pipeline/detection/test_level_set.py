@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from pipeline.detection.level_set import segment_from_seed
+from pipeline.detection.level_set import segment_within
 from pipeline.detection.proposals import FEATURE_NAMES, propose
 from pipeline.measurement.axes import measure_axes
 from pipeline.measurement.masks import centroid_lps_mm, mask_of
@@ -27,23 +27,23 @@ def scan_of(*parts):
     return Volume((ndimage.gaussian_filter(hu, 0.6) + noise).astype(np.int16), GRID)
 
 
+def outlined(scan, believed_radius_mm):
+    prior = (believed_radius_mm - np.linalg.norm(points(), axis=-1)).clip(-1, 1)
+    return segment_within(scan, Volume(prior, GRID))[1]
+
+
 @pytest.mark.parametrize("diameter_mm", [8, 14, 30])
-def test_a_node_in_fat_is_outlined_from_a_seed_off_its_centre(diameter_mm):
-    membership = segment_from_seed(scan_of((ball(0, diameter_mm / 2), 50)), (diameter_mm / 6, 0, 0))
+def test_a_node_in_fat_is_outlined_at_its_border_within_a_loose_prior(diameter_mm):
+    membership = outlined(scan_of((ball(0, diameter_mm / 2), 50)), diameter_mm / 2 + 3)
     assert measure_axes(membership).short_mm == pytest.approx(diameter_mm, abs=1)
 
 
-@pytest.mark.parametrize("neighbour_hu", [50, 220])
-def test_the_surface_stays_out_of_a_touching_vessel(neighbour_hu):
+@pytest.mark.parametrize(("neighbour_hu", "believed_radius_mm"), [(50, 8), (220, 12)])
+def test_the_surface_stays_out_of_a_touching_vessel(neighbour_hu, believed_radius_mm):
     vessel = np.linalg.norm(points()[..., :2] - (18, 0), axis=-1) < 12
-    membership = segment_from_seed(scan_of((vessel, neighbour_hu), (ball(0, 7), 50)), (0, 0, 0))
+    membership = outlined(scan_of((vessel, neighbour_hu), (ball(0, 7), 50)), believed_radius_mm)
     assert measure_axes(membership).long_mm < 18
     assert np.linalg.norm(centroid_lps_mm(mask_of(membership))) < 1.5
-
-
-def test_a_seed_outside_the_scan_is_refused():
-    with pytest.raises(ValueError, match="outside the scan"):
-        segment_from_seed(scan_of(), (0, 0, 100))
 
 
 def test_two_hills_of_probability_give_two_candidates_that_do_not_overlap():

@@ -7,10 +7,9 @@ from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.detection.committee import TEXTURE_NAMES, Committee, texture
 from pipeline.detection.forest import Forest
 from pipeline.detection.voxel_features import VoxelFeatures
+from pipeline.learning.operating_point import operating_point
 from pipeline.learning.paper_committee import (
-    FALSE_PER_SCAN,
     Examples,
-    operating_point,
     train_committee,
 )
 from pipeline.learning.paper_forest import as_forest, grow_forest, voxel_samples
@@ -88,4 +87,6 @@ def test_the_committee_finds_the_features_that_tell(tmp_path):
 
 def test_the_operating_point_allows_the_stated_false_detections():
     false = np.linspace(0.1001, 0.9, 50)
-    assert (false >= operating_point(false, 4)).sum() == 4 * FALSE_PER_SCAN
+    assert (false >= operating_point(false, 12, 0.05)).sum() == 12
+    assert (false >= operating_point(false, 0, 0.05)).sum() == 0
+    assert operating_point(false, 60, 0.05) == operating_point([], 1, 0.05) == 0.05

@@ -33,6 +33,10 @@ def case(name, scan):
     return Case(name=name, fold=0, contrast=True, load=lambda: scan)
 
 
+def damaged():
+    raise Refusal(Code.BAD_TRAINING_SET, "It cannot be read.")
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder, said = tmp_path_factory.mktemp("paper"), []
@@ -48,15 +52,17 @@ def trained(tmp_path_factory):
             replace(partial, labels=nodes_only, has_anatomy=False, all_nodes_labelled=False),
         ),
         case("no chest", replace(first, ct=first.ct.with_array(np.zeros_like(first.ct.array)))),
+        Case(name="damaged", fold=0, contrast=True, load=damaged),
     ]
     train_paper(cases, folder / "model", folder / "work", said.append)
     return cases, folder, said
 
 
-def test_only_scans_with_anatomy_become_atlases_and_one_without_a_chest_is_named(trained):
+def test_only_scans_with_anatomy_become_atlases_and_unusable_ones_are_named(trained):
     _, folder, said = trained
     assert list(PaperMethod.load(folder / "model").atlases) == ["first", "site%2Fsecond"]
-    assert any(line.startswith("Left out no chest: not_chest") for line in said)
+    assert any(line.startswith("Left out: no chest: not_chest") for line in said)
+    assert any(line.startswith("Left out: damaged") for line in said)
 
 
 def test_the_trained_model_finds_a_node_in_another_scan(trained):

@@ -31,7 +31,7 @@ def labelled(mask, value, *nodes):
 
 def scored(scan, *masks, is_mass=False):
     candidates = [Candidate(m.with_array(m.array.astype(np.float32)), 0.9, is_mass) for m in masks]
-    outlined = find_lesions(CT, candidates, ALL_4R, min_confidence=0, min_short_axis_mm=0)
+    outlined = find_lesions(CT, candidates, ALL_4R, min_short_axis_mm=0)
     return score_detections(scan, outlined, ALL_4R)
 
 

@@ -16,15 +16,13 @@ X, Y, _ = np.moveaxis(points_of(GRID), -1, 0)
 MAP = Volume(np.select([Y > 10, X < 0], [0, STATIONS["4R"].value], STATIONS["4L"].value), GRID)
 
 
-def candidate(*spheres, confidence=0.9, is_mass=False):
+def candidate(*spheres, is_mass=False):
     mask = balls(GRID, *spheres)
-    return Candidate(mask.with_array(mask.array.astype(np.float32)), confidence, is_mass)
+    return Candidate(mask.with_array(mask.array.astype(np.float32)), 0.9, is_mass)
 
 
 def lesions_of(*candidates, min_short_axis_mm=8):
-    return find_lesions(
-        SCAN, candidates, MAP, min_confidence=0.5, min_short_axis_mm=min_short_axis_mm
-    )
+    return find_lesions(SCAN, candidates, MAP, min_short_axis_mm=min_short_axis_mm)
 
 
 def test_a_node_has_its_volume_centre_and_density():
@@ -33,9 +31,9 @@ def test_a_node_has_its_volume_centre_and_density():
     assert (found.lesion.centroid_lps_mm, found.lesion.mean_hu) == ((-20, -5, 4), 45)
 
 
-def test_unlikely_small_empty_and_unmapped_candidates_are_dropped():
+def test_small_empty_and_unmapped_candidates_are_dropped():
     small = candidate((6, (20, 0, 0)))
-    dropped = [candidate((12, (-20, 0, 0)), confidence=0.4), candidate((12, (0, 32, 0))), small]
+    dropped = [candidate((12, (0, 32, 0))), small]
     assert lesions_of(*dropped, candidate((0.1, (0.5, 0.5, 1)))) == []
     assert len(lesions_of(small, min_short_axis_mm=5)) == 1
 

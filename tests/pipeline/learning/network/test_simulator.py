@@ -47,7 +47,7 @@ def test_a_node_pushes_a_vessel_aside_whole():
     def vessel(y_mm, x_mm):
         return np.hypot(y_mm - 40, x_mm - 52) < 8
 
-    growth = Growth(Kind.NODE, np.array([30.0, 40, 40]), np.eye(3) * 11)
+    growth = Growth(Kind.NODE, np.array([30.0, 40, 40]), np.eye(3) * 11, nestles=False)
     tissue = vessel(y, x) * np.uint8(Structure.SVC)
     shift = np.mean([make_room(np.random.default_rng(i), [growth], tissue) for i in range(9)], 0)
     pushed = vessel(y - shift[1], x - shift[2])
@@ -61,7 +61,7 @@ def test_paint_spares_vessels_and_a_decoy_leaves_only_fat(prepared_folder, kind,
     scan = PreparedScan.load(prepared_folder)
     hu, tissue = np.full((24, 80, 80), -90, np.float32), np.zeros((24, 80, 80), np.uint8)
     hu[..., 45:], tissue[..., 45:] = 200, Structure.SVC
-    growth = Growth(Kind[kind], np.array([30.0, 40, 40]), np.eye(3) * 10)
+    growth = Growth(Kind[kind], np.array([30.0, 40, 40]), np.eye(3) * 10, nestles=False)
     rng = np.random.default_rng(1)
     paint(rng, hu, tissue, growth, value=FIRST_SIMULATED, scan=scan, donor=scan, blood_hu=200)
     assert (tissue[..., 45:] == Structure.SVC).all()
@@ -69,6 +69,20 @@ def test_paint_spares_vessels_and_a_decoy_leaves_only_fat(prepared_folder, kind,
     assert (tissue == FIRST_SIMULATED).any() == (kind == "NODE")
     assert low_hu < np.median(hu[11:13, 37:43, 36:42]) < high_hu
     assert hu[11:13, 37:43, 36:42].std() > 1
+
+
+@pytest.mark.parametrize(("artery_hu", "is_dented"), [(250, True), (40, False)])
+def test_a_nestling_node_dents_a_pulmonary_artery_only_where_that_shows(
+    prepared_folder, artery_hu, is_dented
+):
+    scan = PreparedScan.load(prepared_folder)
+    hu, tissue = np.full((24, 80, 80), -90, np.float32), np.zeros((24, 80, 80), np.uint8)
+    hu[..., 45:], tissue[..., 45:] = artery_hu, Structure.LEFT_PULMONARY_ARTERY
+    growth = Growth(Kind.NODE, np.array([30.0, 40, 42]), np.eye(3) * 9, nestles=True)
+    rng = np.random.default_rng(1)
+    paint(rng, hu, tissue, growth, value=FIRST_SIMULATED, scan=scan, donor=scan, blood_hu=artery_hu)
+    assert (tissue[..., :45] == FIRST_SIMULATED).any()
+    assert (tissue[..., 45:] == FIRST_SIMULATED).any() == is_dented
 
 
 def test_patches_repeat_by_seed_and_hold_real_and_simulated_nodes(prepared_folder):

@@ -15,7 +15,7 @@ from pipeline.detection.network_folder import Description
 from pipeline.learning.network import loop
 from pipeline.learning.network.export import Probabilities, export, read_weights
 from pipeline.learning.network.loss import anatomy_loss, lesion_loss
-from pipeline.learning.network.prepared import UNKNOWN
+from pipeline.learning.network.prepared import HILAR, UNKNOWN
 from pipeline.learning.network.unet import UNet
 
 
@@ -35,6 +35,14 @@ def test_unknown_voxels_teach_nothing():
     assert not lesion.grad[:, :2].any()
     assert (lesion.grad[:, 2, :4] < 0).all()
     assert (lesion.grad[:, 3] > 0).all()
+
+
+def test_unlabelled_hilar_tissue_counts_for_less_than_other_background():
+    tissue = torch.zeros(1, 4, 8, 8, dtype=torch.uint8)
+    tissue[:, 0] = HILAR
+    lesion = torch.zeros(1, 4, 8, 8, requires_grad=True)
+    lesion_loss(lesion, tissue).backward()
+    assert 0 < lesion.grad[:, 0].max() < lesion.grad[:, 1].min() / 2
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(prepared_folder, tmp_path, monkeypatch):
