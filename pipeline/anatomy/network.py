@@ -42,6 +42,7 @@ class Prediction:
 
 
 def open_network(path: Path) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # a caller may have imported it before `pipeline`
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -130,6 +132,14 @@ def test_bulk_that_nothing_explains_is_a_mass(centre, hu, masses):
         (instead,) = with_bulk([replace(as_node, confidence=0.75)], ct, chest, unnamed, 0.8)
         assert instead.is_mass
         assert not with_bulk([], ct, chest, ct.with_array(unnamed.array + Structure.HEART), 0.5)
+
+
+def test_onnx_runtime_keeps_no_telemetry(tmp_path):
+    """With telemetry on, it stores a device identifier and a queue of events under HOME."""
+    load = "from pipeline.methods import load_method as load; from pipeline.options import *"
+    script = f"{load}; load(MethodName.NETWORK, Options().models)"
+    subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, check=True)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_node_that_two_of_three_networks_see_keeps_their_score():
