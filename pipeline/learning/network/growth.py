@@ -26,7 +26,18 @@ SWELLS = (Structure.PERICARDIAL_RECESS, Structure.AZYGOS_ARCH, Structure.THYROID
 class Kind(Enum):
     NODE = auto()
     MASS = auto()
+    GOITRE = auto()
+    RECESS = auto()  # a pericardial one, distended with fluid
     DECOY = auto()  # the same push and paint, with fat: the seams say nothing
+
+
+LABELLED_AS = {
+    Kind.MASS: Structure.MASS,
+    Kind.GOITRE: Structure.THYROID,
+    Kind.RECESS: Structure.PERICARDIAL_RECESS,
+}
+# Organs that swell into a node's shape: how often where one is in view, and the short axis.
+SWELLINGS = {Kind.GOITRE: (0.25, (16, 40)), Kind.RECESS: (0.12, (10, 22))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +50,10 @@ class Growth:
     @property
     def radius_mm(self) -> float:
         return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
+
+    @property
+    def structure(self) -> Structure | None:
+        return LABELLED_AS.get(self.kind)
 
     @property
     def dents(self) -> bool:
@@ -89,6 +104,21 @@ def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> lis
     return growths
 
 
+def plan_swellings(rng: np.random.Generator, tissue: np.ndarray) -> list[Growth]:
+    """Painted like nodes, but in an organ's own density and joined to it."""
+    swellings = []
+    for kind, (share, range_mm) in SWELLINGS.items():
+        points = np.argwhere(tissue == LABELLED_AS[kind])
+        if len(points) > 50 and rng.random() < share:
+            low = points[points[:, 0] <= np.median(points[:, 0])]  # a goitre grows downwards
+            centre_mm = (
+                rng.choice(low if kind is Kind.GOITRE else points) + 0.5
+            ) * COARSE_SPACING_MM
+            axes_mm = _random_axes(rng, rng.uniform(*range_mm))
+            swellings.append(Growth(kind, centre_mm, axes_mm, nestles=False))
+    return swellings
+
+
 def _random_axes(rng: np.random.Generator, short_mm: float) -> np.ndarray:
     """Round to flat, and mostly longest from head to foot, as the labelled nodes are."""
     stretch = np.array([rng.uniform(1.0, 2.2), rng.uniform(1.0, 1.8), 1.0])
@@ -124,6 +154,8 @@ def _obstacles(growth: Growth, tissue: np.ndarray) -> list[tuple[np.ndarray, flo
     local = tissue[box]
     inside = (radius < 1) & (radius > 0.05) & (local > 0)
     inside &= (local <= Structure.AIRWAYS) | (local >= FIRST_NODE)  # bone does not move
+    if growth.kind in SWELLINGS:
+        inside &= local != growth.structure
     found = []
     for value in np.unique(local[inside]):
         member = inside & (local == value)

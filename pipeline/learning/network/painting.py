@@ -6,7 +6,7 @@ from scipy import ndimage
 from pipeline.anatomy.network_io import FINE_SPACING_MM
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.network.appearance import ENHANCED_FROM_HU
-from pipeline.learning.network.growth import Growth, Kind
+from pipeline.learning.network.growth import SWELLINGS, Growth, Kind
 from pipeline.learning.network.prepared import (
     HILAR,
     HILAR_VESSELS,
@@ -45,7 +45,12 @@ def paint(
     transplant = _transplant(rng, unit, donor) if growth.kind is Kind.NODE else None
     outline, texture = transplant or _lumpy(rng, unit, growth)
 
-    level_hu = _level_hu(rng, growth, blood_hu)
+    if growth.kind not in SWELLINGS:
+        level_hu = _level_hu(rng, growth, blood_hu)
+    elif (organ := tissue == growth.structure).any():
+        level_hu = float(np.median(hu[organ])) * rng.uniform(0.7, 1)
+    else:
+        return
     if rng.random() < (0.8 if growth.dents and blood_hu > ENHANCED_FROM_HU else 0.3):
         # It hugs the hilum, and bulges little into the lung.
         solid = ndimage.gaussian_filter((hu > -500) * np.float32(1), (1.2, 3, 3), truncate=2)
@@ -55,7 +60,7 @@ def paint(
     if inside.sum() * FINE_SPACING_MM.prod() < SMALLEST_ML * 1000:
         return
     content = level_hu + texture + scan.random_noise(rng, hu.shape)
-    if growth.kind is not Kind.DECOY:
+    if growth.kind not in {Kind.DECOY, Kind.RECESS}:
         _add_disease(rng, content, unit, growth, level_hu)
         if rng.random() < 0.3:  # a sliver of fat often parts a node from its neighbours
             rim = ndimage.maximum_filter(share, (1, 3, 3)) * (hu > FAT_HU) * rng.uniform(0.1, 0.4)
@@ -108,6 +113,9 @@ def _free(hu: np.ndarray, tissue: np.ndarray, growth: Growth, level_hu: float) -
         return free & (hu < 0) & (hu > -200)
     if growth.kind is Kind.MASS:
         free |= (tissue == UNKNOWN) | (tissue == Structure.PERICARDIAL_RECESS)
+    elif growth.kind in SWELLINGS:
+        free |= ndimage.maximum_filter(tissue == growth.structure, (1, 3, 3)) & FILLED[tissue]
+        free |= tissue == growth.structure
     if growth.dents:
         for value in HILAR_VESSELS:
             vessel = tissue == value
@@ -145,7 +153,7 @@ def _add_disease(
 
     if rng.random() < min(growth.radius_mm / 50, 0.4):  # necrosis
         content += spot(rng.uniform(0.4, 0.8), 0.12) * (rng.uniform(5, 30) - level)
-    if rng.random() < 0.1 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
+    if rng.random() < 0.08 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
         content += spot(rng.choice([0.2, 0.3, 0.5, 0.9]), 0.3) * rng.uniform(150, 900)
     elif rng.random() < 0.12 and growth.radius_mm < 10:  # a fatty hilum
         content += spot(rng.uniform(0.25, 0.45), 0.35) * rng.uniform(-110, -50)

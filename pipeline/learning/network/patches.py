@@ -9,15 +9,15 @@ import numpy as np
 from pipeline.anatomy.network_io import COARSE_SPACING_MM
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.network import appearance
-from pipeline.learning.network.growth import Kind, make_room, plan_growths
+from pipeline.learning.network.growth import make_room, plan_growths, plan_swellings
 from pipeline.learning.network.painting import paint
-from pipeline.learning.network.prepared import HILAR, SPACING_MM, PreparedScan
+from pipeline.learning.network.prepared import HILAR, LOOKALIKE, SITE, SPACING_MM, PreparedScan
 from pipeline.learning.network.warp import Warp
 
 FIRST_SIMULATED = FIRST_NODE + 100
 CARINA_ERROR_MM = 6.0  # the network must not trust the carina more than it deserves
 SEED_COUNT_SHARES = (0.14, 0.1, 0.14, 0.18, 0.18, 0.14, 0.12)  # of patches with 0, 1, 2... seeds
-ANYWHERE_SHARE = 0.08
+ANYWHERE_SHARE = 0.14
 HARD_NEGATIVES = (
     Structure.PERICARDIAL_RECESS,
     Structure.AZYGOS_ARCH,
@@ -44,11 +44,12 @@ def random_patch(rng: np.random.Generator, scans: Sequence[Path], shape: tuple[i
 
     coarse_tissue, sites = warp.coarse_labels(scan.tissue, scan.sites)
     growths = plan_growths(rng, sites, rng.choice(len(SEED_COUNT_SHARES), p=SEED_COUNT_SHARES))
+    growths = plan_swellings(rng, coarse_tissue) + growths
     hu, tissue = warp.moved(make_room(rng, growths, coarse_tissue)).fine(scan.hu, scan.tissue)
     blood_hu = appearance.change_enhancement(rng, hu, tissue, scan)
     appearance.fill_lung(rng, hu, tissue)
     for number, growth in enumerate(growths):
-        value = Structure.MASS if growth.kind is Kind.MASS else FIRST_SIMULATED + number
+        value = growth.structure or FIRST_SIMULATED + number
         paint(rng, hu, tissue, growth, value=value, scan=scan, donor=donor, blood_hu=blood_hu)
     return Patch(appearance.change_scanner(rng, hu, scan.slice_mm), tissue, from_carina_mm)
 
@@ -56,12 +57,13 @@ def random_patch(rng: np.random.Generator, scans: Sequence[Path], shape: tuple[i
 def _centre_mm(rng: np.random.Generator, scan: PreparedScan, size_mm: np.ndarray) -> np.ndarray:
     values = scan.centres[:, 0]
     groups = (
-        (0.24, (values >= FIRST_NODE) | (values == Structure.MASS)),
-        (0.24, values == 0),
-        (0.16, values == HILAR),
-        (0.11, np.isin(values, HARD_NEGATIVES)),
-        (0.12, (values > 0) & (values < Structure.MASS)),
-        (0.05, values == Structure.HEART),
+        (0.21, (values >= FIRST_NODE) | (values == Structure.MASS)),
+        (0.18, values == SITE),
+        (0.14, values == HILAR),
+        (0.14, values == LOOKALIKE),
+        (0.10, np.isin(values, HARD_NEGATIVES)),
+        (0.10, (values > 0) & (values < Structure.MASS)),
+        (0.07, values == Structure.HEART),
     )
     extent_mm = SPACING_MM * scan.hu.shape
     if rng.random() < ANYWHERE_SHARE:

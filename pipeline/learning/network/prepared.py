@@ -20,6 +20,8 @@ UNTRACED = 40  # no lesion, but perhaps a vessel that runs on beyond its tracing
 UNKNOWN = 41  # may be anything, so it stays out of every loss
 HILAR = 42  # soft tissue between a hilum's vessels and bronchi, where labels often miss a node
 
+SITE, LOOKALIKE = 0, -1  # in place of a tissue value, among the centres
+
 AIR_BELOW_HU = -400
 FAT_BELOW_HU = -30
 VESSEL_FROM_HU = 110
@@ -44,7 +46,7 @@ class PreparedScan:
     tissue: np.ndarray
     sites: np.ndarray  # 0-255: how likely a node is to grow here
     noise: np.ndarray  # a block of the scan's own noise
-    centres: np.ndarray  # rows of (tissue value, z, y, x): points to sample around; 0 is a site
+    centres: np.ndarray  # rows of (tissue value, z, y, x): points to sample around
     carina_index: list[float]
     slice_mm: float
     median_hu: list[float]  # by Structure value
@@ -99,7 +101,7 @@ def prepare(scan: LabelledScan, chest: Chest) -> PreparedScan:
         tissue=tissue,
         sites=sites,
         noise=_noise_block(hu),
-        centres=_centres(tissue, sites),
+        centres=_centres(tissue, sites, hu),
         carina_index=grid.to_index(chest.carina_lps_mm).tolist(),
         slice_mm=slice_mm,
         median_hu=medians,
@@ -193,13 +195,24 @@ def _noise_block(hu: np.ndarray) -> np.ndarray:
     return (block - ndimage.gaussian_filter(block, 3)).astype(np.float32)
 
 
-def _centres(tissue: np.ndarray, sites: np.ndarray) -> np.ndarray:
+def _lookalikes(tissue: np.ndarray, sites: np.ndarray, hu: np.ndarray) -> np.ndarray:
+    """Unlabelled soft tissue as thick as a node, near where nodes grow: mostly small muscles."""
+    half = np.s_[::2, ::2, ::2]
+    solid = np.isin(tissue[half], (0, UNTRACED)) & (hu[half] > 0) & (hu[half] < 160)
+    core, surroundings = (ndimage.uniform_filter(solid * np.float32(1), size) for size in (3, 9))
+    near = ndimage.maximum_filter(sites[half], 13) > 0
+    return 2 * np.argwhere((core > 0.9) & (surroundings < 0.6) & near)
+
+
+def _centres(tissue: np.ndarray, sites: np.ndarray, hu: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     rows = []
     for value, box in enumerate(ndimage.find_objects(tissue), 1):
         if box and (value <= Structure.MASS or value >= HILAR):
             points = np.argwhere(tissue[box] == value) + [part.start for part in box]
             rows.append(np.c_[np.full(40, value), rng.choice(points, 40)])
+    if len(points := _lookalikes(tissue, sites, hu)):
+        rows.append(np.c_[np.full(300, LOOKALIKE), rng.choice(points, 300)])
     weights = sites[sites > 0].astype(float)
     points = rng.choice(np.argwhere(sites), 500, p=weights / weights.sum())
-    return np.vstack([*rows, np.c_[np.zeros(500, int), points]]).astype(np.int16)
+    return np.vstack([*rows, np.c_[np.full(500, SITE), points]]).astype(np.int16)
