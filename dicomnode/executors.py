@@ -130,7 +130,7 @@ class _Cluster:
 
             return Client(self._address, timeout=_CONNECT_S, set_as_default=False)
         except ImportError:
-            raise ConnectionError("A cluster needs the extra 'mediastinode[cluster]'.") from None
+            raise ConnectionError("A cluster needs the extra '.[cluster]'.") from None
         except (OSError, ValueError):
             raise ConnectionError(f"No Dask scheduler answers at {self._address}.") from None
 

@@ -40,7 +40,7 @@ class ScanScore:
 def folds_of(cases: Sequence[Case]) -> list[int]:
     folds = sorted({case.fold for case in cases})
     if len(folds) < 2:
-        message = f"All {len(cases)} scans are in one fold: more patients are needed."
+        message = f"All {len(cases)} scans are in one fold: add patients, or a table of folds."
         raise Refusal(Code.BAD_TRAINING_SET, message)
     return folds
 
