@@ -85,6 +85,17 @@ def test_a_nestling_node_dents_a_pulmonary_artery_only_where_that_shows(
     assert (tissue[..., 45:] == FIRST_SIMULATED).any() == is_dented
 
 
+def test_a_goitre_has_the_thyroids_density_and_is_no_node(prepared_folder):
+    scan = PreparedScan.load(prepared_folder)
+    hu, tissue = np.full((24, 80, 80), -90, np.float32), np.zeros((24, 80, 80), np.uint8)
+    hu[14:, 35:45, 35:45], tissue[14:, 35:45, 35:45] = 150, Structure.THYROID
+    growth = Growth(Kind.GOITRE, np.array([35.0, 40, 40]), np.eye(3) * 12, nestles=False)
+    rng = np.random.default_rng(1)
+    paint(rng, hu, tissue, growth, value=growth.structure, scan=scan, donor=scan, blood_hu=200)
+    assert np.unique(tissue[:14]).tolist() == [0, Structure.THYROID]
+    assert np.median(hu[:14][tissue[:14] > 0]) > 80
+
+
 def test_patches_repeat_by_seed_and_hold_real_and_simulated_nodes(prepared_folder):
     def patch(seed):
         return random_patch(np.random.default_rng(seed), [prepared_folder], SHAPE)
