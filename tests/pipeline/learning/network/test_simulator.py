@@ -93,7 +93,7 @@ def test_a_goitre_has_the_thyroids_density_and_is_no_node(prepared_folder):
     rng = np.random.default_rng(1)
     paint(rng, hu, tissue, growth, value=growth.structure, scan=scan, donor=scan, blood_hu=200)
     assert np.unique(tissue[:14]).tolist() == [0, Structure.THYROID]
-    assert np.median(hu[:14][tissue[:14] > 0]) > 80
+    assert np.percentile(hu[:14][tissue[:14] > 0], 90) > 100  # it may hold a cyst
 
 
 def test_patches_repeat_by_seed_and_hold_real_and_simulated_nodes(prepared_folder):
