@@ -4,15 +4,17 @@ They have seen few real masses and overlook many, above all where they merge wit
 lung. This rule needs no examples, only the anatomy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 
 from pipeline.anatomy.chest import Chest
 from pipeline.anatomy.structures import Structure
 from pipeline.detection.candidate import Candidate
 from pipeline.detection.regions import on_scan
+from pipeline.measurement.contour import LEVEL
 from pipeline.measurement.masks import mask_of, share_on
 from pipeline.volume import Volume
 
@@ -34,7 +36,26 @@ def with_bulk(
     anatomy: Volume,
     reported_from: float,
 ) -> list[Candidate]:
-    """The candidates, and a mass for each bulk that those to be reported do not explain."""
+    """The candidates, and a mass for each bulk that the nodes to be reported do not explain.
+
+    A detector often sees a mass in pieces, or only in part, so masses that touch become one.
+    """
+    reported = [each for each in candidates if each.confidence >= reported_from]
+    nodes = [each for each in reported if not each.is_mass]
+    masses = [each for each in reported if each.is_mass]
+    masses += [Candidate(bulk, CONFIDENCE, True) for bulk in _bulks(nodes, scan, chest, anatomy)]
+    masses = _joined(masses, scan) if len(masses) > 1 else masses
+    unlikely = [
+        each
+        for each in candidates
+        if each.confidence < reported_from and not any(_lies_in(each, mass) for mass in masses)
+    ]
+    return [*nodes, *masses, *unlikely]
+
+
+def _bulks(
+    nodes: Sequence[Candidate], scan: Volume, chest: Chest, anatomy: Volume
+) -> Iterator[Volume]:
     region = chest.region.around(chest.carina_lps_mm + SEARCHED_LPS_MM)
     grid = region.grid
     hu = ndimage.uniform_filter(scan.linear(grid).array, (1, 3, 3))
@@ -42,15 +63,13 @@ def with_bulk(
     solid = region.array & unnamed & (hu > SOLID_HU[0]) & (hu < SOLID_HU[1])
     core = ndimage.distance_transform_edt(solid, grid.spacing_mm) > HALF_THICKNESS_MM
     if not core.any():
-        return list(candidates)
+        return
     near_core = ndimage.distance_transform_edt(~core, grid.spacing_mm) <= HALF_THICKNESS_MM + RIM_MM
     pieces, count = ndimage.label(solid & near_core)
     explained = np.zeros(grid.shape, bool)
-    for candidate in candidates:
-        if candidate.confidence >= reported_from:
-            explained |= mask_of(candidate.membership).nearest(grid).array
+    for node in nodes:
+        explained |= mask_of(node.membership).nearest(grid).array
 
-    kept = list(candidates)
     for number in range(1, count + 1):
         piece = pieces == number
         areas, rest = piece.sum((1, 2)), piece & ~explained
@@ -59,15 +78,24 @@ def with_bulk(
             and areas[0] < DOME_SHARE * areas.max()
             and np.median(hu[piece]) > FLUID_BELOW_HU
         ):
-            mask = region.with_array(rest)
-            kept = [c for c in kept if c.confidence >= reported_from or not _lies_in(c, mask)]
             smooth = ndimage.gaussian_filter(rest.astype(np.float32), 0.7)
             (box,) = ndimage.find_objects((smooth > 0.01).view(np.uint8))
-            membership = on_scan(region.with_array(smooth).crop(box), scan)
-            kept.append(Candidate(membership, CONFIDENCE, is_mass=True))
-    return kept
+            yield on_scan(region.with_array(smooth).crop(box), scan)
 
 
-def _lies_in(candidate: Candidate, mask: Volume) -> bool:
+def _joined(masses: Sequence[Candidate], scan: Volume) -> list[Candidate]:
+    grid = scan.around([mass.membership.grid.corners_lps_mm for mass in masses]).grid
+    shares = np.array([mass.membership.nearest(grid).array for mass in masses])
+    inside = shares > LEVEL
+    touches = [inside[:, ndimage.maximum_filter(mask, 3)].any(1) for mask in inside]
+    count, group_of = connected_components(np.array(touches), directed=False)
+    confidences = np.array([mass.confidence for mass in masses])
+    return [
+        Candidate(Volume(shares[members].max(0), grid), float(confidences[members].max()), True)
+        for members in (group_of == group for group in range(count))
+    ]
+
+
+def _lies_in(candidate: Candidate, other: Candidate) -> bool:
     own = mask_of(candidate.membership)
-    return bool(own.array.any()) and share_on(own, mask) > 0
+    return bool(own.array.any()) and share_on(own, mask_of(other.membership)) > 0

@@ -11,7 +11,7 @@ from pipeline.measurement.axes import as_point, measure_axes
 from pipeline.measurement.flags import find_flags
 from pipeline.measurement.masks import centroid_lps_mm, mask_of, place_in, trimmed
 from pipeline.measurement.recist import recist_class, shown_mm
-from pipeline.measurement.splitting import is_conglomerate, split_nodes
+from pipeline.measurement.splitting import CONGLOMERATE_MM, is_conglomerate, split_nodes
 from pipeline.stations import assign
 from pipeline.stations.table import STATIONS
 from pipeline.volume import Grid, Volume
@@ -76,7 +76,13 @@ def measure(scan: Volume, candidate: Candidate, stations: Volume, origin: Origin
         origin=origin,
     )
     place = assign(stations, mask)
-    if candidate.is_mass or is_conglomerate(membership, lesion.short_axis_mm):
+    # Beyond the hilum, something of this size is a tumour of the lung, and must not count as N1.
+    is_tumour = (
+        origin is Origin.DETECTED
+        and place.zone == "peripheral"
+        and lesion.short_axis_mm >= CONGLOMERATE_MM
+    )
+    if candidate.is_mass or is_tumour or is_conglomerate(membership, lesion.short_axis_mm):
         involved = tuple(name for name in STATIONS if name in place.stations)
         return Outlined(Mass(**vars(lesion), stations=involved), membership)
     node = Node(

@@ -14,6 +14,7 @@ from pipeline.anatomy.network import Prediction, anatomy_of, predict
 from pipeline.anatomy.network_io import CLASSES, FINE_SPACING_MM, NODE_CLASS
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.detection.bulk import with_bulk
+from pipeline.detection.candidate import Candidate
 from pipeline.detection.network import NetworkMethod
 from pipeline.detection.regions import find_candidates
 from pipeline.measurement.axes import measure_axes
@@ -131,7 +132,21 @@ def test_bulk_that_nothing_explains_is_a_mass(centre, hu, masses):
         assert with_bulk([as_node], ct, chest, unnamed, 0.5) == [as_node]
         (instead,) = with_bulk([replace(as_node, confidence=0.75)], ct, chest, unnamed, 0.8)
         assert instead.is_mass
+        most = mass.membership.crop(np.s_[:, :, : mass.membership.grid.shape[2] * 2 // 3])
+        (completed,) = with_bulk([replace(mass, membership=most)], ct, chest, unnamed, 0.5)
+        assert measure_axes(completed.membership).short_mm == pytest.approx(44, abs=3)
         assert not with_bulk([], ct, chest, ct.with_array(unnamed.array + Structure.HEART), 0.5)
+
+
+def test_masses_that_touch_become_one_with_the_higher_confidence():
+    chest = SimpleNamespace(region=SCAN.with_array(SCAN.array < 0), carina_lps_mm=np.zeros(3))
+    masks = [balls(SCAN.grid, (16, (x, 0, 0))).array for x in (-24, -8, 20)]
+    masses = [
+        Candidate(SCAN.with_array(mask.astype(np.float32)), confidence, is_mass=True)
+        for mask, confidence in zip(masks, (0.6, 0.8, 0.7), strict=True)
+    ]
+    found = with_bulk(masses, SCAN, chest, chest.region, 0.5)
+    assert sorted(mass.confidence for mass in found) == [0.7, 0.8]
 
 
 def test_onnx_runtime_keeps_no_telemetry(tmp_path):

@@ -55,6 +55,13 @@ def test_nodes_are_numbered_by_station_then_size_and_masses_last():
     assert [ids[tuple(centre)] for centre in centres] == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(("station", "kind"), [("12-14R", "Mass"), ("7", "Node")])
+def test_a_round_lesion_of_3_cm_is_a_mass_only_out_in_the_lung(station, kind):
+    stations = MAP.with_array(np.full(GRID.shape, STATIONS[station].value))
+    (found,) = find_lesions(SCAN, [candidate((34, (0, 0, 0)))], stations, min_short_axis_mm=8)
+    assert type(found.lesion).__name__ == kind
+
+
 def test_bulky_disease_is_reported_as_a_mass_even_if_half_of_it_lies_outside_the_map():
     (found,) = lesions_of(candidate((60, (-8, 10, 0))))
     assert isinstance(found.lesion, Mass)
