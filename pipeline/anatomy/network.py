@@ -23,8 +23,11 @@ from pipeline.anatomy.structures import Structure
 from pipeline.volume import AIR_HU, CORNERS, Grid, Volume
 
 PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
-# Corners, from the carina, of a box that holds all but the lowest and outermost stations.
-NEAR_CARINA_LPS_MM = np.array([[-70, -70, -75], [80, 40, 110]])
+# Corners, from the carina, of boxes that hold all but the outermost stations: along the lower
+# esophagus; and around the carina, hila and inlet.
+STATION_BOXES_LPS_MM = np.array(
+    [[[-30, -25, -140], [50, 40, -65]], [[-70, -70, -75], [80, 40, 110]]]
+)
 # An island smaller than this share of its structure's largest piece is a stray.
 SMALLEST_PIECE = 0.15
 SCATTERED = (Structure.PERICARDIAL_RECESS, Structure.MASS)
@@ -66,20 +69,26 @@ def predict(
     from_carina_mm = index * COARSE_SPACING_MM.astype(np.float32) + first_mm
 
     classes, lesion, seam = _run(networks[0], hu, from_carina_mm)
-    if len(networks) > 1:
-        near_lps_mm = chest.carina_lps_mm + NEAR_CARINA_LPS_MM
-        fine = whole_blocks(grid.box_around(near_lps_mm), FINE_MULTIPLE)
+    joint = []
+    for corners_mm in STATION_BOXES_LPS_MM:
+        fine = whole_blocks(grid.box_around(chest.carina_lps_mm + corners_mm), FINE_MULTIPLE)
         coarse = coarse_box(fine)
-        others = [_run(network, hu[fine], from_carina_mm[coarse]) for network in networks[1:]]
-        more_classes, more_lesions, more_seams = zip(*others, strict=True)
-        classes[coarse] = sum(more_classes, classes[coarse]) / len(networks)
-        seam[coarse] = sum(more_seams, seam[coarse]) / len(networks)
-        # Confidence is calibrated on single networks. The median keeps their scale, where the mean
-        # would drop a node that two of three are sure of.
-        lesion[fine] = np.median([lesion[fine], *more_lesions], axis=0)
+        if len(networks) > 1 and hu[fine].size:
+            first = [classes[coarse], lesion[fine], seam[coarse]]
+            others = [_run(network, hu[fine], from_carina_mm[coarse]) for network in networks[1:]]
+            joint.append((fine, coarse, _combined([first, *others])))
+    for fine, coarse, outputs in joint:  # only now, as the boxes overlap
+        classes[coarse], lesion[fine], seam[coarse] = outputs
     return Prediction(
         Volume(lesion[:z, : 2 * y, : 2 * x], grid), seam[:z, :y, :x], classes[:z, :y, :x]
     )
+
+
+def _combined(outputs: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, ...]:
+    """Confidence is calibrated on single networks. The median of the lesion maps keeps their
+    scale, where the mean would drop a node that two of three are sure of."""
+    classes, lesions, seams = zip(*outputs, strict=True)
+    return np.mean(classes, axis=0), np.median(lesions, axis=0), np.mean(seams, axis=0)
 
 
 def _run(
