@@ -63,6 +63,7 @@ def fit(
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
+    in_bfloat16 = _has_bfloat16(device)
     workers = min(torch.get_num_threads(), 12) if device.type == "cuda" else 0
     batches = DataLoader(
         Batches(scans, steps, seed), None, sampler=range(done, steps), num_workers=workers
@@ -70,7 +71,8 @@ def fit(
     for step, batch in enumerate(batches, done + 1):
         share = min(step / WARM_UP_STEPS, 1, (1 - (step - 1) / steps) / DECAY_SHARE)
         hu, tissue, from_carina_mm = (tensor.to(device) for tensor in batch)
-        classes, lesion, seam = network(hu, from_carina_mm)
+        with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
+            classes, lesion, seam = (logits.float() for logits in network(hu, from_carina_mm))
         loss = anatomy_loss(classes, tissue) + 1.4 * lesion_loss(lesion, tissue)
         loss = loss + 0.3 * seam_loss(seam, tissue)
         network.zero_grad()
@@ -85,3 +87,10 @@ def fit(
             partial.replace(checkpoint)
         progress(step, loss.item())
     return network.cpu().eval()
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """In hardware, it nearly halves the network's time. Emulated, it is far slower."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -32,7 +32,7 @@ from templates import MODELS
 
 # Raw scores. Until the operating point is known, the rule for bulk needs one near it.
 UNCALIBRATED = Calibration(min_confidence=0.7)
-PREPARED = "prepared-2"  # raise the number whenever `prepare` would give another result
+PREPARED = "prepared-3"  # raise the number whenever `prepare` would give another result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +118,7 @@ def _train_folds(examples: Sequence[Example], plan: Plan, progress: Progress) ->
             scans,
             folder / "checkpoint.pt",
             steps=plan.steps,
-            seed=fold,
+            seed=int(folder.name, 16),  # so that a further stage draws new patches
             start=read_weights(Path(start.file)) if start else None,
             progress=report,
         )
