@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,8 @@ def _combined(outputs: Sequence[list[np.ndarray]]) -> tuple[np.ndarray, ...]:
     """Confidence is calibrated on single networks. The median of the lesion maps keeps their
     scale, where the mean would drop a node that two of three are sure of."""
     classes, lesions, seams = zip(*outputs, strict=True)
-    return np.mean(classes, axis=0), np.median(lesions, axis=0), np.mean(seams, axis=0)
+    count = len(outputs)
+    return reduce(np.add, classes) / count, np.median(lesions, 0), reduce(np.add, seams) / count
 
 
 def _run(
