@@ -2,6 +2,7 @@
 
 A lesion fills the fat around its seed. Each vessel, airway or pleura in its way is shifted aside
 as a whole, so it keeps its calibre; the lesion then moulds itself to whatever still overlaps it.
+Where there is room, as in the neck, it spreads instead: all around it, muscle too, moves outward.
 A nestling lesion pushes little: it encases its neighbours, and dents the pulmonary vessels.
 """
 
@@ -19,6 +20,8 @@ from pipeline.volume import Box
 SHORT_AXIS_RANGE_MM = (5.0, 50.0)
 MOST_PUSHES = 3
 NESTLING_SHARE = 0.5
+SPREADING_SHARE = 0.8  # of those that may
+SITE_VOXELS_A_SEED = 120  # a patch that only touches the sites gets few seeds
 # The paper's false positives are enlarged too, so that bulk alone never means "node".
 SWELLS = (Structure.PERICARDIAL_RECESS, Structure.AZYGOS_ARCH, Structure.THYROID)
 
@@ -82,6 +85,7 @@ def plan_growths(rng: np.random.Generator, sites: np.ndarray, seeds: int) -> lis
     if len(points) < 20:
         return []
     weights = sites[sites > 0].astype(float)
+    seeds = min(seeds, 1 + len(points) // SITE_VOXELS_A_SEED)
     growths: list[Growth] = []
     for point in rng.choice(points, seeds, p=weights / weights.sum()):
         centre_mm = (point + rng.random(3)) * COARSE_SPACING_MM
@@ -136,6 +140,9 @@ def make_room(rng: np.random.Generator, growths: list[Growth], tissue: np.ndarra
     axes = voxel_centres_mm(tissue.shape, COARSE_SPACING_MM)
     for growth in growths:
         offsets = np.ix_(*(a - float(c) for a, c in zip(axes, growth.centre_mm, strict=True)))
+        if _may_spread(growth, growths, tissue) and rng.random() < SPREADING_SHARE:
+            strain += _spread(shift_mm, offsets, growth, rng.uniform(0.6, 0.9))
+            continue
         for towards_mm, depth in _obstacles(growth, tissue)[:MOST_PUSHES]:
             yields = rng.uniform(0.0, 0.5) if growth.nestles else rng.uniform(0.4, 1.0)
             share = min(depth * yields, 0.75)
@@ -184,6 +191,30 @@ def _push(
     for axis in range(3):
         shift_mm[axis] += direction[axis] * amount
     return strain
+
+
+def _may_spread(growth: Growth, growths: list[Growth], tissue: np.ndarray) -> bool:
+    """Whatever lies at its centre fills it, so that must be free, and not moved by a neighbour."""
+    centre = (growth.centre_mm / COARSE_SPACING_MM).astype(int)
+    around = tissue[tuple(slice(max(at - 1, 0), at + 2) for at in centre)]
+    return not around.any() and all(
+        np.linalg.norm(other.centre_mm - growth.centre_mm) > 2 * other.radius_mm
+        for other in growths
+        if other is not growth
+    )
+
+
+def _spread(
+    shift_mm: np.ndarray, offsets_mm: tuple[np.ndarray, ...], growth: Growth, cleared: float
+) -> np.ndarray:
+    """Empty the growth out to this share of its radius, and keep the volume of all around it."""
+    z, y, x = offsets_mm
+    rows = np.linalg.inv(growth.axes_mm * cleared).astype(np.float32)
+    squared = sum((row[0] * z + row[1] * y + row[2] * x) ** 2 for row in rows)
+    amount = 1 - np.cbrt(1 - 1 / np.maximum(squared * np.sqrt(squared), 1))
+    for axis, offset in enumerate(offsets_mm):
+        shift_mm[axis] += offset * amount
+    return amount
 
 
 def _swell(

@@ -11,6 +11,8 @@ from scipy import ndimage
 from pipeline.anatomy.chest import Chest
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.dataset import LabelledScan
+from pipeline.stations import map_stations
+from pipeline.stations.table import STATIONS
 from pipeline.volume import AIR_HU, Grid, Volume
 
 SPACING_MM = np.array([1.25, 1.0, 1.0])  # finer than the network's slices, to lose less in warps
@@ -37,6 +39,8 @@ ENDS_ABOVE = (
 )
 HILAR_VESSELS = range(Structure.RIGHT_PULMONARY_ARTERY, Structure.INFERIOR_PULMONARY_VEINS + 1)
 NARROW_ROOM = 0.1  # the share of free tissue around a hilar node
+# Of all sites, what each station of a zone gains in its fat. The neck's are wide, and probes few.
+STATION_SHARES = {"supraclavicular": 0.08, "upper": 0.012, "aortopulmonary": 0.012, "lower": 0.012}
 ARRAYS = ("hu", "tissue", "sites", "noise", "centres")
 
 
@@ -90,6 +94,9 @@ def prepare(scan: LabelledScan, chest: Chest) -> PreparedScan:
         hu = ndimage.convolve1d(hu, [0.25, 0.5, 0.25], axis=0)
     tissue = _tissue_map(scan, chest, Volume(hu, grid))
     sites, hila = _sites(scan, Volume(tissue, grid), hu)
+    stations = map_stations(chest, scan.labels).labels.nearest(grid).array
+    deep = ~ndimage.maximum_filter(hu < AIR_BELOW_HU, 13)  # no node lies just under the skin
+    sites = _in_every_station(sites, stations * (deep & (tissue == 0) & (hu < FAT_BELOW_HU)))
     tissue[hila & (hu > FAT_BELOW_HU)] = HILAR
     sample = np.s_[::2, ::2, ::2]
     medians = [
@@ -176,6 +183,15 @@ def _sites(scan: LabelledScan, tissue: Volume, hu: np.ndarray) -> tuple[np.ndarr
     beside_lung = distance_mm(half == Structure.RIGHT_LUNG) < 12
     beside_esophagus = distance_mm(half == Structure.ESOPHAGUS) < 12
     return sites, free & _doubled(hilar & beside_lung & ~beside_esophagus, hu.shape)
+
+
+def _in_every_station(sites: np.ndarray, fat_by_station: np.ndarray) -> np.ndarray:
+    voxels = np.bincount(fat_by_station.ravel(), minlength=256).clip(1)
+    shares = np.zeros(256)
+    for station in STATIONS.values():
+        shares[station.value] = STATION_SHARES.get(station.zone, 0)
+    gains = (shares * sites.sum() / voxels).round().clip(0, 60).astype(np.uint8)
+    return np.minimum(sites, 255 - 60) + gains[fat_by_station]
 
 
 def _doubled(half: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

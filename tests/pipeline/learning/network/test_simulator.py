@@ -12,6 +12,8 @@ from pipeline.learning.network.patches import FIRST_SIMULATED, random_patch
 from pipeline.learning.network.prepared import UNKNOWN, PreparedScan, prepare, prepared_grid
 from pipeline.learning.network.simulated_scan import with_simulated_nodes
 from pipeline.learning.network.warp import Warp, voxel_centres_mm
+from pipeline.stations import map_stations
+from pipeline.stations.table import STATIONS
 
 SHAPE = (24, 40, 40)
 
@@ -45,15 +47,36 @@ def test_a_node_pushes_a_vessel_aside_whole():
     z, y, x = np.meshgrid(*voxel_centres_mm(SHAPE, COARSE_SPACING_MM), indexing="ij")
 
     def vessel(y_mm, x_mm):
-        return np.hypot(y_mm - 40, x_mm - 52) < 8
+        return np.hypot(y_mm - 40, x_mm - 50) < 8
 
     growth = Growth(Kind.NODE, np.array([30.0, 40, 40]), np.eye(3) * 11, nestles=False)
     tissue = vessel(y, x) * np.uint8(Structure.SVC)
     shift = np.mean([make_room(np.random.default_rng(i), [growth], tissue) for i in range(9)], 0)
     pushed = vessel(y - shift[1], x - shift[2])
     level = abs(z - 30) < 3
-    assert x[pushed & level].mean() > 52 + 2
+    assert x[pushed & level].mean() > 50 + 2
     assert pushed[level].sum() == pytest.approx(vessel(y, x)[level].sum(), rel=0.25)
+
+
+def test_with_room_around_it_a_node_spreads_untraced_muscle_and_keeps_its_volume():
+    z, y, x = np.meshgrid(*voxel_centres_mm(SHAPE, COARSE_SPACING_MM), indexing="ij")
+
+    def muscle(z_mm, y_mm, x_mm):
+        return np.sqrt((z_mm - 30) ** 2 + (y_mm - 40) ** 2 + (x_mm - 52) ** 2) < 9
+
+    growth = Growth(Kind.NODE, np.array([30.0, 40, 40]), np.eye(3) * 15, nestles=False)
+    shift = make_room(np.random.default_rng(0), [growth], np.zeros(SHAPE, np.uint8))
+    moved = muscle(z - shift[0], y - shift[1], x - shift[2])
+    assert x[moved].mean() > 52 + 1
+    assert moved.sum() == pytest.approx(muscle(z, y, x).sum(), rel=0.15)
+
+
+def test_nodes_grow_in_the_neck_without_a_probe_or_a_labelled_node(phantom_scan, prepared_folder):
+    scan, chest = phantom_scan
+    stations = map_stations(chest, scan.labels).labels.nearest(prepared_grid(chest)).array
+    sites = PreparedScan.load(prepared_folder).sites
+    for name in ("1R", "1L"):
+        assert sites[stations == STATIONS[name].value].sum() > 0.04 * sites.sum()
 
 
 @pytest.mark.parametrize(("kind", "low_hu", "high_hu"), [("NODE", 0, 170), ("DECOY", -140, -40)])
