@@ -1,6 +1,7 @@
 """The network's pass over a scan, and the anatomy that it names."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -48,8 +49,7 @@ class Prediction:
 def open_network(path: Path) -> onnxruntime.InferenceSession:
     onnxruntime.disable_telemetry_events()  # a caller may have imported it before `pipeline`
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = 1  # how a sum is rounded would depend on their number
     options.enable_mem_pattern = False  # planned for one shape, and every scan has its own
     available = [name for name in PROVIDERS if name in onnxruntime.get_available_providers()]
     return onnxruntime.InferenceSession(path, options, providers=available)
@@ -69,17 +69,22 @@ def predict(
     index = np.moveaxis(np.indices(np.array(hu.shape) // [1, 2, 2], np.float32), 0, -1)
     from_carina_mm = index * COARSE_SPACING_MM.astype(np.float32) + first_mm
 
-    classes, lesion, seam = _run(networks[0], hu, from_carina_mm)
-    joint = []
-    for corners_mm in STATION_BOXES_LPS_MM:
-        fine = whole_blocks(grid.box_around(chest.carina_lps_mm + corners_mm), FINE_MULTIPLE)
-        coarse = coarse_box(fine)
-        if len(networks) > 1 and hu[fine].size:
-            first = [classes[coarse], lesion[fine], seam[coarse]]
-            others = [_run(network, hu[fine], from_carina_mm[coarse]) for network in networks[1:]]
-            joint.append((fine, coarse, _combined([first, *others])))
-    for fine, coarse, outputs in joint:  # only now, as the boxes overlap
-        classes[coarse], lesion[fine], seam[coarse] = outputs
+    around = (grid.box_around(chest.carina_lps_mm + corners) for corners in STATION_BOXES_LPS_MM)
+    boxes = [fine for box in around if hu[fine := whole_blocks(box, FINE_MULTIPLE)].size]
+
+    def read_boxes(network: onnxruntime.InferenceSession) -> list[list[np.ndarray]]:
+        return [_run(network, hu[fine], from_carina_mm[coarse_box(fine)]) for fine in boxes]
+
+    with ThreadPoolExecutor(sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()) as pool:
+        whole = pool.submit(_run, networks[0], hu, from_carina_mm)
+        others = list(pool.map(read_boxes, networks[1:]))
+    classes, lesion, seam = whole.result()
+    joint = [
+        _combined([[classes[coarse_box(fine)], lesion[fine], seam[coarse_box(fine)]], *readings])
+        for fine, *readings in zip(boxes, *others, strict=True)
+    ]
+    for fine, outputs in zip(boxes, joint, strict=True):  # only now, as the boxes overlap
+        classes[coarse_box(fine)], lesion[fine], seam[coarse_box(fine)] = outputs
     return Prediction(
         Volume(lesion[:z, : 2 * y, : 2 * x], grid), seam[:z, :y, :x], classes[:z, :y, :x]
     )

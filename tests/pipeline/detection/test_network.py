@@ -79,7 +79,7 @@ def test_the_shipped_networks_find_the_phantoms_nodes_on_any_number_of_threads()
     before = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()
     readings = []
     try:
-        for threads in (2, 3):
+        for threads in (1, 3):
             sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
             method = NetworkMethod.load(MODELS / "network")
             readings.append(method.segment(phantom.ct, chest))
