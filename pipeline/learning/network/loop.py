@@ -19,7 +19,7 @@ WARM_UP_STEPS = 30
 DECAY_SHARE = 0.7
 SAVE_EVERY_STEPS = 50
 # Many small patches learn fastest. Large ones at the end prepare the network for whole scans,
-# where it meets less padding.
+# where it meets less padding. Under 24 slices, oneDNN's gradients in bfloat16 come out wrong.
 SMALL_BATCH, LARGE_BATCH = (3, (24, 40, 40)), (2, (32, 48, 56))
 LARGE_SHARE = 0.12
 
@@ -77,7 +77,7 @@ def fit(
         loss = loss + 0.3 * seam_loss(seam, tissue)
         network.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 3.0)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 3.0, error_if_nonfinite=True)
         for optimizer, rate in zip(optimizers, (KERNEL_RATE, OTHER_RATE), strict=True):
             optimizer.param_groups[0]["lr"] = rate * share * (FINE_TUNING_SHARE if start else 1)
             optimizer.step()

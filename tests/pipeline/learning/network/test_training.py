@@ -21,8 +21,8 @@ from pipeline.learning.network.unet import UNet
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(loop, "SMALL_BATCH", (2, (16, 16, 16)))
-    monkeypatch.setattr(loop, "LARGE_BATCH", (2, (16, 16, 24)))
+    monkeypatch.setattr(loop, "SMALL_BATCH", (2, (24, 24, 24)))
+    monkeypatch.setattr(loop, "LARGE_BATCH", (2, (24, 24, 32)))
 
 
 def test_unknown_voxels_teach_nothing():
