@@ -26,9 +26,9 @@ from pipeline.volume import AIR_HU, CORNERS, Grid, Volume
 
 PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 # Corners, from the carina, of boxes that hold all but the outermost stations: along the lower
-# esophagus; and around the carina, hila and inlet.
+# esophagus; and around the carina, hila, inlet and neck.
 STATION_BOXES_LPS_MM = np.array(
-    [[[-30, -25, -140], [50, 40, -65]], [[-70, -70, -75], [80, 40, 110]]]
+    [[[-30, -25, -140], [50, 40, -65]], [[-70, -70, -75], [80, 40, 130]]]
 )
 # An island smaller than this share of its structure's largest piece is a stray.
 SMALLEST_PIECE = 0.15
