@@ -1,4 +1,4 @@
-"""The same anatomy under another injection, scanner or disease of the lung."""
+"""The same anatomy under another injection or disease of the lung."""
 
 import numpy as np
 from scipy import ndimage
@@ -74,20 +74,3 @@ def fill_lung(rng: np.random.Generator, hu: np.ndarray, tissue: np.ndarray) -> N
     level_hu = rng.uniform(0, 25) if is_effusion else rng.uniform(35, 100)
     airless = level_hu + 12 * rng.standard_normal(hu.shape, np.float32)
     hu += (depth_mm / 2).clip(0, 1) * (lung & (hu < -20)) * (airless - hu)
-
-
-def change_scanner(rng: np.random.Generator, hu: np.ndarray, slice_mm: float) -> np.ndarray:
-    """Another slice thickness, kernel, dose and calibration, and denser fat."""
-    if rng.random() < 0.15:
-        hu = hu + rng.uniform(0.2, 0.6) * (70 - abs(hu + 100).clip(0, 70)) * (hu > -170)
-    if slice_mm < 4 and rng.random() < 0.25:
-        side = rng.uniform(0.12, 0.3)
-        hu = ndimage.convolve1d(hu, [side, 1 - 2 * side, side], axis=0)
-    if rng.random() < 0.4:
-        hu = hu + rng.uniform(-0.9, 0.8) * (ndimage.uniform_filter(hu, (1, 3, 3)) - hu)
-    if rng.random() < 0.5:
-        noise = rng.standard_normal(hu.shape, np.float32)
-        noise[:, 1:] += np.float32(rng.uniform(0, 1)) * noise[:, :-1]
-        noise[..., 1:] += np.float32(rng.uniform(0, 1)) * noise[..., :-1]
-        hu = hu + noise * min(rng.exponential(7), 25)
-    return (hu * rng.normal(1, 0.04) + rng.normal(0, 6)).astype(np.float32)

@@ -1,4 +1,7 @@
-"""Dice plus cross-entropy for both heads, on labelled voxels only."""
+"""Dice plus cross-entropy for both heads, on labelled voxels only.
+
+No shape here depends on the data, and nothing is copied from the host: a CUDA graph allows neither.
+"""
 
 import torch
 from torch import Tensor
@@ -17,12 +20,9 @@ TRACED_NEGATIVE_WEIGHT, OTHER_NEGATIVE_WEIGHT = 3.0, 1.7
 IGNORED = CLASSES
 
 
-def _class_of_tissue() -> Tensor:
-    classes = torch.zeros(256, dtype=torch.long)
-    classes[: Structure.MASS + 1] = torch.arange(Structure.MASS + 1)
-    classes[[UNTRACED, UNKNOWN, HILAR]] = IGNORED
-    classes[FIRST_NODE:] = NODE_CLASS
-    return classes
+def _classes_of(tissue: Tensor) -> Tensor:
+    classes = torch.where(tissue >= UNTRACED, IGNORED, tissue * (tissue <= Structure.MASS))
+    return torch.where(tissue >= FIRST_NODE, NODE_CLASS, classes).long()
 
 
 def _quarters(fine: Tensor) -> Tensor:
@@ -32,17 +32,15 @@ def _quarters(fine: Tensor) -> Tensor:
 
 def anatomy_loss(logits: Tensor, tissue: Tensor) -> Tensor:
     """Each coarse voxel is taught its true mixture, which puts borders inside voxels."""
-    classes = _class_of_tissue().to(tissue.device)[_quarters(tissue).long()].flatten(0, -2)
-    known = (classes != IGNORED) / 4
-    classes = classes.clamp(max=CLASSES - 1)
+    classes = _classes_of(_quarters(tissue)).flatten(0, -2)
+    mixture = logits.new_zeros(len(classes), CLASSES + 1)
+    mixture = mixture.scatter_add_(1, classes, logits.new_full(classes.shape, 1 / 4))[:, :CLASSES]
     log_p = logits.flatten(0, -2).log_softmax(-1)
-    log_p_true = log_p.gather(1, classes)
-    cross_entropy = -(log_p_true * known).mean() * 4
+    cross_entropy = -(log_p * mixture).sum() / len(mixture)
 
-    totals = torch.zeros(CLASSES, device=tissue.device)
-    true = totals.index_add(0, classes.flatten(), known.flatten())
-    overlap = totals.index_add(0, classes.flatten(), (log_p_true.exp() * known).flatten())
-    predicted = known.sum(1) @ log_p.exp()
+    p = log_p.exp()
+    true, overlap = mixture.sum(0), (p * mixture).sum(0)
+    predicted = (p * mixture.sum(1, keepdim=True)).sum(0)
     present = true[1:] > 10
     dice = (2 * overlap / (true + predicted + 10))[1:]
     return cross_entropy + ((1 - dice) * present).sum() / present.sum().clamp(min=1)
@@ -50,7 +48,7 @@ def anatomy_loss(logits: Tensor, tissue: Tensor) -> Tensor:
 
 def lesion_loss(logits: Tensor, tissue: Tensor) -> Tensor:
     lesion = (tissue >= FIRST_NODE) | (tissue == Structure.MASS)
-    weight = torch.stack([_lesion_weights(patch)[patch.long()] for patch in tissue])
+    weight = _lesion_weights(tissue)
     p = logits.sigmoid()
     errors = functional.binary_cross_entropy_with_logits(logits, lesion.float(), reduction="none")
     is_traced = (tissue > 0) & (tissue < Structure.MASS)
@@ -58,20 +56,22 @@ def lesion_loss(logits: Tensor, tissue: Tensor) -> Tensor:
     emphasis = torch.where(lesion, 2.0, 1 + (hardest - 1) * p.detach())
     weighted_p = p * weight
     slack = TYPICAL_NODE_VOXELS
-    dice = (2 * weighted_p[lesion].sum() + slack) / (
-        weighted_p.sum() + weight[lesion].sum() + slack
-    )
+    overlap, true = (weighted_p * lesion).sum(), (weight * lesion).sum()
+    dice = (2 * overlap + slack) / (weighted_p.sum() + true + slack)
     return 6 * (errors * emphasis * weight).mean() + 1 - dice
 
 
 def _lesion_weights(tissue: Tensor) -> Tensor:
-    voxels = torch.bincount(tissue.flatten(), minlength=256)
-    by_size = (TYPICAL_NODE_VOXELS / voxels.clamp(min=1)).pow(0.3).clamp(0.35, 1.3)
-    weights = torch.ones(256, device=tissue.device)
-    weights[FIRST_NODE:], weights[Structure.MASS] = by_size[FIRST_NODE:], by_size[Structure.MASS]
-    weights[FIRST_NODE:FIRST_SIMULATED] *= REAL_NODE_WEIGHT
-    weights[UNKNOWN], weights[HILAR] = 0, HILAR_WEIGHT
-    return weights
+    values = tissue.long().flatten(2)
+    by_slice = values.new_zeros(*values.shape[:2], 256, dtype=torch.int32)
+    voxels = by_slice.scatter_add_(2, values, torch.ones_like(values, dtype=torch.int32)).sum(1)
+    weights = (TYPICAL_NODE_VOXELS / voxels.clamp(min=1)).pow(0.3).clamp(0.35, 1.3)
+    weights[:, FIRST_NODE:FIRST_SIMULATED].mul_(REAL_NODE_WEIGHT)
+    for unsized in (slice(Structure.MASS), slice(Structure.MASS + 1, FIRST_NODE)):
+        weights[:, unsized].fill_(1)
+    weights[:, UNKNOWN].fill_(0)
+    weights[:, HILAR].fill_(HILAR_WEIGHT)
+    return weights.gather(1, values.flatten(1)).view(tissue.shape)
 
 
 def seam_loss(logits: Tensor, tissue: Tensor) -> Tensor:
@@ -84,7 +84,5 @@ def seam_loss(logits: Tensor, tissue: Tensor) -> Tensor:
             neighbour = lesions.roll(step, axis)
             seam |= (neighbour > 0) & (neighbour != lesions)
     inside = lesions > 0
-    errors = functional.binary_cross_entropy_with_logits(
-        logits[inside], seam[inside].float(), pos_weight=logits.new_tensor(4.0), reduction="sum"
-    )
-    return errors / (inside.sum() + TYPICAL_NODE_VOXELS)
+    errors = functional.binary_cross_entropy_with_logits(logits, seam.float(), reduction="none")
+    return (errors * (1 + 3 * seam) * inside).sum() / (inside.sum() + TYPICAL_NODE_VOXELS)

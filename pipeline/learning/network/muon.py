@@ -14,7 +14,7 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, kernels: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, kernels: Iterable[Tensor], lr: Tensor) -> None:
         super().__init__(kernels, {"lr": lr})
 
     @torch.no_grad()
@@ -25,7 +25,7 @@ class Muon(torch.optim.Optimizer):
             momentum.lerp_(kernel.grad, 1 - MOMENTUM)
             update = _orthogonal(kernel.grad.lerp(momentum, MOMENTUM).flatten(1))
             kernel.mul_(1 - group["lr"] * WEIGHT_DECAY)
-            kernel.add_(update.view(kernel.shape), alpha=-group["lr"])
+            kernel.sub_(update.view(kernel.shape) * group["lr"])
 
 
 def _orthogonal(wide: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ ENDS_ABOVE = (
 HILAR_VESSELS = range(Structure.RIGHT_PULMONARY_ARTERY, Structure.INFERIOR_PULMONARY_VEINS + 1)
 NARROW_ROOM = 0.1  # the share of free tissue around a hilar node
 # Of all sites, what each station of a zone gains in its fat. The neck's are wide, and probes few.
-STATION_SHARES = {"supraclavicular": 0.08, "upper": 0.012, "aortopulmonary": 0.012, "lower": 0.012}
+STATION_SHARES = {"supraclavicular": 0.025, "upper": 0.012, "aortopulmonary": 0.012, "lower": 0.012}
 ARRAYS = ("hu", "tissue", "sites", "noise", "centres")
 
 

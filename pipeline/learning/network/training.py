@@ -23,6 +23,7 @@ from pipeline.learning.held_out import (
     readable,
     score_folds,
 )
+from pipeline.learning.network.batches import Folds
 from pipeline.learning.network.calibration import calibrate, recalibrated
 from pipeline.learning.network.export import export, read_weights
 from pipeline.learning.network.loop import fit
@@ -105,33 +106,31 @@ def _starts(examples: Sequence[Example], plan: Plan) -> dict[int, Member | None]
 
 
 def _train_folds(examples: Sequence[Example], plan: Plan, progress: Progress) -> dict[int, Member]:
+    starts = _starts(examples, plan)
+    folds = [[each.folder for each in examples if each.case.fold == fold] for fold in starts]
+    files = [start and Path(start.file) for start in starts.values()]
+    folder = run_folder(plan.work, folds, files)
+    networks = fit(
+        folds,
+        [file and read_weights(file) for file in files],
+        folder / "checkpoint.pt",
+        steps=plan.steps,
+        seed=int(folder.name, 16),  # so that a further stage draws new patches
+        progress=lambda step, loss: progress(f"Step {step} of {plan.steps}, loss {loss:.2f}"),
+    )
     members = {}
-    for fold, start in _starts(examples, plan).items():
-        others = [example for example in examples if example.case.fold != fold]
-        scans = [example.folder for example in others]
-        folder = fold_folder(plan.work, scans, Path(start.file) if start else None)
-
-        def report(step: int, loss: float, fold: int = fold) -> None:
-            progress(f"Fold {fold}: step {step} of {plan.steps}, loss {loss:.2f}")
-
-        network = fit(
-            scans,
-            folder / "checkpoint.pt",
-            steps=plan.steps,
-            seed=int(folder.name, 16),  # so that a further stage draws new patches
-            start=read_weights(Path(start.file)) if start else None,
-            progress=report,
-        )
-        export(network, folder / "network.onnx")
-        seen = {example.ct_digest for example in others}.union(start.trained_on if start else ())
-        members[fold] = Member(str(folder / "network.onnx"), sorted(seen))
+    for (fold, start), network in zip(starts.items(), networks, strict=True):
+        export(network, file := folder / f"fold{fold}.onnx")
+        seen = {each.ct_digest for each in examples if each.case.fold != fold}
+        members[fold] = Member(str(file), sorted(seen.union(start.trained_on if start else ())))
     return members
 
 
-def fold_folder(work: Path, scans: Sequence[Path], start: Path | None) -> Path:
+def run_folder(work: Path, folds: Folds, starts: Sequence[Path | None]) -> Path:
     """Named by what is trained on, so that a run never resumes from one that saw other scans."""
-    seen = "".join(sorted(scan.name for scan in scans)).encode()
-    digest = hashlib.sha256(seen + (start.read_bytes() if start else b""))
+    digest = hashlib.sha256(repr([sorted(scan.name for scan in fold) for fold in folds]).encode())
+    for start in filter(None, starts):
+        digest.update(start.read_bytes())
     folder = work / "networks" / digest.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -4,6 +4,9 @@ Nearly all work is done at 2 x 2 x 2.5 mm or coarser. Only the first layer reads
 head writes, 1 mm pixels: that keeps a node's edge at a quarter of the cost of a full level.
 """
 
+from collections.abc import Sequence
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -34,9 +37,9 @@ class Residual(nn.Module):
 
 
 class UNet(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, widths: Sequence[int] = WIDTHS) -> None:
         super().__init__()
-        a, b, c, d = WIDTHS
+        a, b, c, d = widths
         steps = [(a, b), (b, c), (c, d)]
         self.stem = _normalized(nn.Conv3d(2, a, (3, 4, 4), (1, 2, 2), 1, bias=False))
         self.position = nn.Sequential(nn.Linear(3, b), nn.ReLU(), nn.Linear(b, b))
@@ -61,6 +64,12 @@ class UNet(nn.Module):
         self.head = nn.Linear(a, CLASSES + 4 + 1)
         with torch.no_grad():
             self.head.bias[1:] = RARE_LOGIT
+
+    @classmethod
+    def with_weights(cls, weights: dict[str, Tensor]) -> Self:
+        network = cls([len(weights[f"encode.{level}.layers.0.0.weight"]) for level in range(4)])
+        network.load_state_dict(weights)
+        return network
 
     def forward(self, hu: Tensor, from_carina_mm: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Fine HU (n, z, y, x) and coarse positions (n, z, y, x, 3) in; logits out.

@@ -76,7 +76,7 @@ def test_nodes_grow_in_the_neck_without_a_probe_or_a_labelled_node(phantom_scan,
     stations = map_stations(chest, scan.labels).labels.nearest(prepared_grid(chest)).array
     sites = PreparedScan.load(prepared_folder).sites
     for name in ("1R", "1L"):
-        assert sites[stations == STATIONS[name].value].sum() > 0.04 * sites.sum()
+        assert sites[stations == STATIONS[name].value].sum() > 0.015 * sites.sum()
 
 
 @pytest.mark.parametrize(("kind", "low_hu", "high_hu"), [("NODE", 0, 170), ("DECOY", -140, -40)])

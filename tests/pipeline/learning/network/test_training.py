@@ -12,17 +12,17 @@ from pipeline.anatomy.network import open_network
 from pipeline.anatomy.network_io import CLASSES, INPUTS
 from pipeline.anatomy.structures import FIRST_NODE
 from pipeline.detection.network_folder import Description
-from pipeline.learning.network import loop
+from pipeline.learning.network import batches, loop
 from pipeline.learning.network.export import Probabilities, export, read_weights
 from pipeline.learning.network.loss import anatomy_loss, lesion_loss
 from pipeline.learning.network.prepared import HILAR, UNKNOWN
-from pipeline.learning.network.unet import UNet
+from pipeline.learning.network.unet import WIDTHS, UNet
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(loop, "SMALL_BATCH", (2, (24, 24, 24)))
-    monkeypatch.setattr(loop, "LARGE_BATCH", (2, (24, 24, 32)))
+    monkeypatch.setattr(batches, "SMALL_BATCH", (2, (24, 24, 24)))
+    monkeypatch.setattr(batches, "LARGE_BATCH", (2, (24, 24, 32)))
 
 
 def test_unknown_voxels_teach_nothing():
@@ -46,11 +46,14 @@ def test_unlabelled_hilar_tissue_counts_for_less_than_other_background():
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(prepared_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_EVERY_STEPS", 2)
+    monkeypatch.setitem(loop.SAVE_EVERY_STEPS, "cpu", 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     steps = []
 
     def fit(name, progress=lambda step, loss: steps.append(step)):
-        return loop.fit([prepared_folder], tmp_path / name, steps=5, seed=0, progress=progress)
+        folds = [[prepared_folder], [prepared_folder]]
+        fitted = loop.fit(folds, [None, None], tmp_path / name, steps=5, seed=0, progress=progress)
+        return [network.state_dict() for network in fitted]
 
     def stop_at_three(step, loss):
         if step == 3:
@@ -58,19 +61,19 @@ def test_a_stopped_run_resumes_to_the_same_weights(prepared_folder, tmp_path, mo
 
     with pytest.raises(KeyboardInterrupt):
         fit("stopped", stop_at_three)
-    resumed = fit("stopped").state_dict()
+    resumed = fit("stopped")
     assert steps == [3, 4, 5]
-    torch.testing.assert_close(resumed, fit("whole").state_dict())
+    torch.testing.assert_close(resumed, fit("whole"))
 
 
-def test_the_onnx_file_computes_the_same_and_gives_its_weights_back(tmp_path):
+@pytest.mark.parametrize("widths", [WIDTHS, (8, 16, 24, 32)])
+def test_the_onnx_file_computes_the_same_and_gives_its_weights_back(tmp_path, widths):
     torch.manual_seed(0)
-    network = UNet()
+    network = UNet(widths)
     inputs = torch.randn(1, 16, 32, 48) * 100, torch.randn(1, 16, 16, 24, 3) * 30
     network(*inputs)  # gives the normalisation statistics of its own
     export(network, tmp_path / "network.onnx")
-    restored = UNet()
-    restored.load_state_dict(read_weights(tmp_path / "network.onnx"))
+    restored = UNet.with_weights(read_weights(tmp_path / "network.onnx"))
     feed = {name: tensor.numpy() for name, tensor in zip(INPUTS, inputs, strict=True)}
     outputs = open_network(tmp_path / "network.onnx").run(None, feed)
     for output, expected in zip(outputs, Probabilities(restored).eval()(*inputs), strict=True):
