@@ -44,17 +44,15 @@ class Learner:
     def _step(self, batch: Batch) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, self.in_bfloat16, False):
             outputs = self.network(batch.hu, batch.from_carina_mm)
-        loss = self._loss(*(logits.float() for logits in outputs), batch.tissue)
+        classes, lesion, seam = (logits.float() for logits in outputs)
+        loss = anatomy_loss(classes, batch.tissue) + 1.4 * lesion_loss(lesion, batch.tissue)
+        loss = loss + 0.3 * seam_loss(seam, batch.tissue)
         self.network.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), 3.0)
         for optimizer in self.optimizers:
             optimizer.step()
         return loss.detach() + 0 * norm
-
-    def _loss(self, classes: Tensor, lesion: Tensor, seam: Tensor, tissue: Tensor) -> Tensor:
-        loss = anatomy_loss(classes, tissue) + 1.4 * lesion_loss(lesion, tissue)
-        return loss + 0.3 * seam_loss(seam, tissue)
 
 
 class CudaLearner(Learner):

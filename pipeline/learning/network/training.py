@@ -108,11 +108,11 @@ def _starts(examples: Sequence[Example], plan: Plan) -> dict[int, Member | None]
 def _train_folds(examples: Sequence[Example], plan: Plan, progress: Progress) -> dict[int, Member]:
     starts = _starts(examples, plan)
     folds = [[each.folder for each in examples if each.case.fold == fold] for fold in starts]
-    files = [start and Path(start.file) for start in starts.values()]
+    files = [Path(start.file) if start else None for start in starts.values()]
     folder = run_folder(plan.work, folds, files)
     networks = fit(
         folds,
-        [file and read_weights(file) for file in files],
+        [read_weights(file) if file else None for file in files],
         folder / "checkpoint.pt",
         steps=plan.steps,
         seed=int(folder.name, 16),  # so that a further stage draws new patches
