@@ -79,10 +79,13 @@ def light_commands(scratch: Path) -> None:
 
 
 def command(name: str, folder: Path, scratch: Path, *options: str) -> None:
-    out = Path(tempfile.mkdtemp(dir=scratch))
-    own_s, peak_gb = run(COMMAND, "analyze", folder, "--out", out, *options)
+    """The median of three runs, and the slowest."""
+    outs = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(3)]
+    runs = sorted((*run(COMMAND, "analyze", folder, "--out", out, *options), out) for out in outs)
+    own_s, peak_gb, out = runs[1]
     size_mb = sum(path.stat().st_size for path in out.rglob("*.dcm")) / 1e6
-    show(name, own_s, baseline_s(folder), f"{peak_gb:.1f} GB, results {size_mb:.0f} MB")
+    note = f"{peak_gb:.1f} GB, results {size_mb:.0f} MB, slowest {runs[-1][0]:.1f} s"
+    show(name, own_s, baseline_s(folder), note)
     stages = json.loads(next(out.glob("*/findings.json")).read_text())["timings_s"]
     for stage, stage_s in {
         **stages,
