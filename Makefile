@@ -1,5 +1,5 @@
 # Each target sets up what it needs, in .venv.
-PYTHON ?= python3
+PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -25,5 +25,5 @@ $(VENV)/.product: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.development: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train,cluster,dev]' torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[train,cluster,dev]'
 	touch $@

@@ -16,7 +16,7 @@ from functools import partial
 from io import StringIO
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from dicomnode.console.accounts import Accounts, Role
 from dicomnode.console.server import serve_console
@@ -31,7 +31,7 @@ LIMIT_MS = 200
 PASSWORD = "for this run only"
 CASE = "/series/1/revisions/1"
 
-Ask = Callable[[], httpx.Response]
+Ask = Callable[[], httpx2.Response]
 
 
 def multiply(ledger: Ledger, count: int) -> None:
@@ -62,14 +62,14 @@ def multiply(ledger: Ledger, count: int) -> None:
         )
 
 
-def requests_of(client: httpx.Client, count: int) -> dict[str, Ask]:
+def requests_of(client: httpx2.Client, count: int) -> dict[str, Ask]:
     csrf = re.findall('name="csrf" content="(.*?)"', client.get("/").text)[0]
     client.headers["x-csrf-token"] = csrf
     opened = client.post(f"{CASE}/preview", json={}).raise_for_status().json()  # loads the scan
     z = opened["first"] + len(opened["images"]) // 2
     edits = [{"kind": "set_tumor_side", "side": "left"}]
 
-    def search(words: str) -> httpx.Response:
+    def search(words: str) -> httpx2.Response:
         return client.post("/search", data={"csrf": csrf, "words": words})
 
     return {
@@ -109,7 +109,7 @@ def main() -> int:
         with (
             redirect_stdout(StringIO()),  # the token
             serve_console(bench.node, ConsoleSettings(port=0)) as port,
-            httpx.Client(
+            httpx2.Client(
                 base_url=f"http://127.0.0.1:{port}",
                 follow_redirects=True,
                 trust_env=False,

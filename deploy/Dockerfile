@@ -1,5 +1,6 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag mediastinode .
-FROM python:3.11-slim-bookworm AS build
+# The full image has the compiler that pyjpegls needs.
+FROM python:3.14-bookworm AS build
 COPY pyproject.toml README.md LICENSE /source/
 COPY dicomnode /source/dicomnode
 COPY pipeline /source/pipeline
@@ -7,7 +8,7 @@ COPY templates /source/templates
 RUN python -m venv /opt/mediastinode \
     && /opt/mediastinode/bin/pip install --no-cache-dir "/source[cluster]"
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 RUN useradd --uid 10001 --home-dir /data --no-create-home --shell /usr/sbin/nologin mediastinode \
     && install -d -o mediastinode -g mediastinode -m 700 /data
 COPY --from=build /opt/mediastinode /opt/mediastinode

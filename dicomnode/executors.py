@@ -114,7 +114,7 @@ class _Cluster:
             return future.result()
         except KilledWorker:
             raise WorkerLost("Several cluster workers died while they ran this job.") from None
-        except (CancelledError, ClosedClientError, ConnectionError):
+        except CancelledError, ClosedClientError, ConnectionError:
             raise WorkerLost("The connection to the cluster was lost.") from None
 
     def close(self) -> None:
@@ -124,14 +124,14 @@ class _Cluster:
 
     stop = close
 
-    def _connect(self) -> "Client":
+    def _connect(self) -> Client:
         try:
             from distributed import Client
 
             return Client(self._address, timeout=_CONNECT_S, set_as_default=False)
         except ImportError:
             raise ConnectionError("A cluster needs the extra '.[cluster]'.") from None
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise ConnectionError(f"No Dask scheduler answers at {self._address}.") from None
 
 

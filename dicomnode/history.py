@@ -9,7 +9,6 @@ from dataclasses import dataclass, fields, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import pipeline
 from dicomnode import reading, results
@@ -23,8 +22,6 @@ from pipeline.options import Options
 from pipeline.reasons import Code, Refusal
 
 __all__ = ["find_prior", "keep_tracking"]
-
-AnyLesion = TypeVar("AnyLesion", bound=Lesion)
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ def keep_tracking(findings: Findings, replaced: Findings) -> Findings:
     taken = {lesion.tracking_uid for lesion in findings.lesions}
     free = [lesion for lesion in replaced.lesions if lesion.tracking_uid not in taken]
 
-    def tracked(lesion: AnyLesion) -> AnyLesion:
+    def tracked[AnyLesion: Lesion](lesion: AnyLesion) -> AnyLesion:
         def distance_mm(other: Lesion) -> float:
             return math.dist(lesion.centroid_lps_mm, other.centroid_lps_mm)
 

@@ -61,7 +61,7 @@ class Outcome:
     trace: str = field(default="", repr=False)  # of a fault; may quote patient data: never log it
 
     @classmethod
-    def of(cls, record: "Record", folder: Path) -> "Outcome":
+    def of(cls, record: Record, folder: Path) -> Outcome:
         from pipeline.findings import Recist
 
         findings = record.findings
@@ -104,7 +104,7 @@ def warm_up(options: Options) -> None:
     analysis.FeatureStage.from_options(options)
 
 
-def _analyse(job: Job, progress: Callable[[str], None] | None) -> "Record":
+def _analyse(job: Job, progress: Callable[[str], None] | None) -> Record:
     import pipeline
     from dicomnode import history, reading, results
 
@@ -134,7 +134,7 @@ def _analyse(job: Job, progress: Callable[[str], None] | None) -> "Record":
         return results.write_results(folder, findings, series, revision=revision, maps=job.maps)
 
 
-def _predecessor(job: Job) -> "Record | None":
+def _predecessor(job: Job) -> Record | None:
     from dicomnode.results import read_record
 
     with suppress(Refusal):  # it was a "not analysed" picture, which has no record

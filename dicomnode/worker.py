@@ -49,7 +49,7 @@ class Worker:
                 self._warm = True
             self._child.pipe.send_bytes(call)
             failed, value = self._answer(self.terms.time_limit_s)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self._child.process.kill()
             ending = _ending(self._child.process.wait())
             self._replace()

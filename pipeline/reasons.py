@@ -56,7 +56,7 @@ class Refusal(Exception):
         self.reason = Reason(code, message)
 
     @classmethod
-    def of(cls, reason: Reason) -> "Refusal":
+    def of(cls, reason: Reason) -> Refusal:
         return cls(reason.code, reason.message)
 
     def __str__(self) -> str:

@@ -77,9 +77,9 @@ class Grid:
         margin = np.asarray(margin_mm) / self.spacing_mm
         low = np.floor(index.min(0) - margin + 1e-6).clip(0, self.shape).astype(int)
         high = (np.ceil(index.max(0) + margin - 1e-6) + 1).clip(0, self.shape).astype(int)
-        return tuple(map(slice, low.tolist(), high.tolist()))
+        return tuple(map(slice, low.tolist(), high.tolist(), strict=True))
 
-    def crop(self, box: Box) -> "Grid":
+    def crop(self, box: Box) -> Grid:
         spans = [range(count)[part] for count, part in zip(self.shape, box, strict=True)]
         origin = self.to_lps([span.start for span in spans])
         return Grid(tuple(map(len, spans)), origin, self.steps_lps_mm)
@@ -128,22 +128,22 @@ class Volume:
         image.SetDirection(direction)
         return image
 
-    def with_array(self, array: np.ndarray) -> "Volume":
+    def with_array(self, array: np.ndarray) -> Volume:
         return Volume(array, self.grid)
 
-    def crop(self, box: Box) -> "Volume":
+    def crop(self, box: Box) -> Volume:
         return Volume(self.array[box], self.grid.crop(box))
 
-    def around(self, lps_mm: ArrayLike, margin_mm: ArrayLike = 0.0) -> "Volume":
+    def around(self, lps_mm: ArrayLike, margin_mm: ArrayLike = 0.0) -> Volume:
         """The part that holds the points and a margin."""
         return self.crop(self.grid.box_around(lps_mm, margin_mm))
 
-    def nearest(self, grid: Grid, *, fill: float = 0) -> "Volume":
+    def nearest(self, grid: Grid, *, fill: float = 0) -> Volume:
         """Labels or a mask on another grid; exact where the voxel centres coincide."""
         array = self._resample(grid, sitk.sitkNearestNeighbor, fill, sitk.sitkUnknown)
         return Volume(array.astype(self.array.dtype, copy=False), grid)
 
-    def linear(self, grid: Grid, *, fill: float = 0) -> "Volume":
+    def linear(self, grid: Grid, *, fill: float = 0) -> Volume:
         """Float32 values on another grid, averaged first where that grid is coarser."""
         bins = np.maximum(grid.spacing_mm / self.grid.spacing_mm + 0.3, 1).astype(int)
         array = self._resample(grid, sitk.sitkLinear, fill, sitk.sitkFloat32, bins)

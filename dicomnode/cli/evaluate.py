@@ -61,7 +61,7 @@ def evaluate(
     typer.echo("\n".join([*_headlines(figures), f"All figures and plots are in {out}."]))
 
 
-def _headlines(figures: "Figures") -> list[str]:
+def _headlines(figures: Figures) -> list[str]:
     nodes = figures.real_nodes["all"]
     lines = [
         f"Scans: {figures.scans}, of which {len(figures.refused)} refused",

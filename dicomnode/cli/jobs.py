@@ -157,7 +157,7 @@ def audit(
 @contextmanager
 def _ledger(
     context: typer.Context, config: Path | None, data_dir: Path | None, changed: int | None = None
-) -> Iterator["Ledger"]:
+) -> Iterator[Ledger]:
     import sqlite3
 
     from dicomnode.service.ledger import FILE_NAME, Ledger, LedgerTooNew, NoSuchSeries
@@ -176,7 +176,7 @@ def _ledger(
         stop(f"cannot use the ledger in {folder} as this user: {error}")
 
 
-def _row(series: "Series", deliveries: Sequence["Progress"]) -> tuple[str, ...]:
+def _row(series: Series, deliveries: Sequence[Progress]) -> tuple[str, ...]:
     notes = [*([series.reason.code] if series.reason else []), *map(_sent, deliveries)]
     return (
         str(series.id),
@@ -190,18 +190,18 @@ def _row(series: "Series", deliveries: Sequence["Progress"]) -> tuple[str, ...]:
     )
 
 
-def _title(series: "Series") -> str:
+def _title(series: Series) -> str:
     parts = (series.series_number, series.part, series.description or series.modality)
     return " ".join(str(part) for part in parts if part)
 
 
-def _nodes(series: "Series") -> str:
+def _nodes(series: Series) -> str:
     if series.largest_short_axis_mm is None:
         return "" if series.node_count is None else "0"
     return f"{series.node_count}, to {series.largest_short_axis_mm:.1f} mm"
 
 
-def _sent(progress: "Progress") -> str:
+def _sent(progress: Progress) -> str:
     return f"{progress.destination} {progress.state} ({progress.sent}/{progress.total} sent)"
 
 

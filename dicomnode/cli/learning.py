@@ -53,7 +53,7 @@ FromScratch = Annotated[
 DEFAULT_WORK = Path("mediastinode-work")
 
 
-def network_plan(work: Path, steps: int, base: Path | None, from_scratch: bool) -> "Plan":
+def network_plan(work: Path, steps: int, base: Path | None, from_scratch: bool) -> Plan:
     from pipeline.learning.network.training import Plan
 
     start = None if from_scratch else (base or MODELS) / MethodName.NETWORK

@@ -41,7 +41,7 @@ def serve(
         os._exit(0)  # a peer that hangs would hold the process until its time-out
 
 
-def _run(settings: "Settings") -> None:
+def _run(settings: Settings) -> None:
     import sqlite3
 
     from dicomnode.console.server import serve_console

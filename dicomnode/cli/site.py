@@ -32,8 +32,8 @@ def load(
     config: Path | None,
     data_dir: Path | None,
     send_to: Sequence[str] | None = None,
-    options: Mapping["Key", object] | None = None,
-) -> "Settings":
+    options: Mapping[Key, object] | None = None,
+) -> Settings:
     from dicomnode.configuration import ConfigurationError, load_settings
 
     given: dict[Key, object] = {
@@ -51,7 +51,7 @@ def operator() -> str:
     """Who is at the command line, for the audit trail."""
     try:
         return f"{os.environ.get('SUDO_USER') or getpass.getuser()} (command line)"
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return f"uid {os.getuid()} (command line)"
 
 

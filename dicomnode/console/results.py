@@ -37,7 +37,7 @@ class Result:
         return self.is_latest and can_review(self.series)
 
     @property
-    def record(self) -> "Record":
+    def record(self) -> Record:
         return _record(self.analysed_folder)
 
     @property
@@ -58,7 +58,7 @@ def _find(visit: Visitor, series_id: int, number: int) -> Result:
 Found = Annotated[Result, Depends(_find)]
 
 
-def findings_values(record: "Record") -> dict[str, object]:
+def findings_values(record: Record) -> dict[str, object]:
     """For findings.html. Its words and cells are those of the SR and the summary page."""
     from dicomnode.results import lesion_table, wording
     from pipeline.measurement import recist
@@ -75,7 +75,7 @@ def findings_values(record: "Record") -> dict[str, object]:
 
 
 @lru_cache(_CACHED_RECORDS)
-def _record(folder: Path) -> "Record":
+def _record(folder: Path) -> Record:
     """A revision's folder is never written again."""
     from dicomnode.results import read_record
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import ParamSpec, TypeVar
 
 from starlette.exceptions import HTTPException
 
@@ -13,9 +12,6 @@ from dicomnode.service.settings import MB, AnalysisSettings
 
 MAX_WAITING = 12  # each holds one of the server's 40 threads, and /healthz needs one too
 IDLE_S = 900
-
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 
 class SideProcess:
@@ -43,7 +39,7 @@ class SideProcess:
             )
             return self._executor
 
-    def call(
+    def call[**Arguments, Answer](
         self, task: Callable[Arguments, Answer], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Answer:
         """Raises what the task does, or WorkerLost."""

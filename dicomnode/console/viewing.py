@@ -28,7 +28,7 @@ MAX_CACHED_BYTES = 2**30  # 2,000 slices of 512 x 512; a larger scan is kept alo
 _BEYOND_STATIONS_MM = 20.0  # how far the scroller goes past the map
 _JPEG_QUALITY = 92
 
-_scans: "OrderedDict[bytes, Series]" = OrderedDict()
+_scans: OrderedDict[bytes, Series] = OrderedDict()
 
 
 class Layer(StrEnum):
@@ -63,8 +63,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Preview:
-    record: "Record"
-    changes: "tuple[Change, ...]"
+    record: Record
+    changes: tuple[Change, ...]
     slices: range
     image_numbers: tuple[int, ...]  # of those slices
     marks: dict[int, Mark]  # by lesion id
@@ -86,7 +86,7 @@ def preview(subject: Subject) -> Preview:
     edits = parse(subject.edits)
     findings = _drafted(subject.stack, subject.folder, edits)
 
-    def mark(lps_mm: "Point") -> Mark:
+    def mark(lps_mm: Point | np.ndarray) -> Mark:
         z, x, y = view.to_pixel(lps_mm)
         return Mark(z, x / view.size[0], y / view.size[1])
 
@@ -137,13 +137,13 @@ def draw(subject: Subject, z: int, side: int, window: Window, layers: frozenset[
     return file.getvalue()
 
 
-def point_at(subject: Subject, mark: Mark) -> "Point":
+def point_at(subject: Subject, mark: Mark) -> Point:
     view = _view(subject)
     _require_slice(view, mark.z)
     return view.to_lps(mark.z, (mark.x * view.size[0], mark.y * view.size[1]))
 
 
-def write_revision(subject: Subject, reviewer: str, folder: Path) -> "Record":
+def write_revision(subject: Subject, reviewer: str, folder: Path) -> Record:
     """Writes exactly what the preview showed."""
     from dicomnode.console.edits import parse
     from dicomnode.results import write_results
@@ -154,12 +154,12 @@ def write_revision(subject: Subject, reviewer: str, folder: Path) -> "Record":
     return write_results(folder, findings, _series(subject.stack), revision=revision)
 
 
-def _require_slice(view: "SliceView", z: int) -> None:
+def _require_slice(view: SliceView, z: int) -> None:
     if z not in range(view.scan.grid.shape[0]):
         raise Refusal(Code.BAD_REVIEW, f"The scan has no slice {z}.")
 
 
-def _series(stack: bytes) -> "Series":
+def _series(stack: bytes) -> Series:
     from dicomnode.reading import load_series
 
     if stack not in _scans:
@@ -174,27 +174,27 @@ def _series(stack: bytes) -> "Series":
     return _scans[stack]
 
 
-def _view(subject: Subject) -> "SliceView":
+def _view(subject: Subject) -> SliceView:
     _series(subject.stack)  # counts as a use
     return _framed(subject.stack, subject.folder)
 
 
 @lru_cache(MAX_CACHED_SCANS)
-def _framed(stack: bytes, folder: Path) -> "SliceView":
+def _framed(stack: bytes, folder: Path) -> SliceView:
     from dicomnode.results.slices import SliceView
 
     return SliceView.around(_series(stack).scan, _record(folder).findings.maps)
 
 
 @lru_cache(MAX_CACHED_SCANS)
-def _record(folder: Path) -> "Record":
+def _record(folder: Path) -> Record:
     from dicomnode.results import read_record
 
     return read_record(folder)
 
 
 @lru_cache(2 * MAX_CACHED_SCANS)
-def _drafted(stack: bytes, folder: Path, edits: "tuple[Edit, ...]") -> "Findings":
+def _drafted(stack: bytes, folder: Path, edits: tuple[Edit, ...]) -> Findings:
     """Goes on from the last added node, so that no click is segmented twice.
 
     That node has the highest id so far, which keeps later ids what one pass would make them.

@@ -137,7 +137,7 @@ class Instance(NamedTuple):
     header: Header
 
     @classmethod
-    def read(cls, path: Path) -> "Instance":
+    def read(cls, path: Path) -> Instance:
         return cls(path, Header.of(read_dataset(path)))
 
 
@@ -192,7 +192,7 @@ class _Values:
     def numbers(self, keyword: str, count: int) -> tuple[float, ...]:
         try:
             numbers = tuple(map(float, self.texts(keyword)))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return ()
         return numbers if len(numbers) == count and all(map(math.isfinite, numbers)) else ()
 

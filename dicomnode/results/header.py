@@ -125,7 +125,7 @@ class Envelope:
         model: str,
         seed: str,
         texts: Iterable[str],
-    ) -> "Envelope":
+    ) -> Envelope:
         """`texts` is whatever the objects will say that may lie outside ASCII."""
         shared = item(**dict.fromkeys(_REQUIRED))
         for keyword in (*_IDENTIFIERS, *_REQUIRED, *_OPTIONAL):

@@ -90,7 +90,7 @@ class Courier:
         for delivery in batch:
             try:
                 identity = dcmread(delivery.path, specific_tags=["SOPClassUID", "SOPInstanceUID"])
-            except (OSError, InvalidDicomError):
+            except OSError, InvalidDicomError:
                 self._record(delivery, Verdict(Answer.LATER, "the node cannot read its result"))
                 continue
             if self._destination.commitment and delivery.attempts and self._is_overdue(delivery):

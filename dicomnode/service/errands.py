@@ -3,16 +3,13 @@
 import logging
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future
-from typing import Generic, TypeVar
 
 from dicomnode.service.dialing import Unreachable
 from dicomnode.service.logs import log, log_fault
 from dicomnode.service.tls import BadCertificate
 
-T = TypeVar("T")
 
-
-class Errands(Generic[T]):
+class Errands[T]:
     """At most one errand for each series. Its answer is None if the PACS gave none."""
 
     def __init__(self, executor: Executor) -> None:
@@ -31,7 +28,7 @@ class Errands(Generic[T]):
             errand[1].cancel()
 
 
-def _run(series_id: int, errand: Callable[[], T]) -> T | None:
+def _run[T](series_id: int, errand: Callable[[], T]) -> T | None:
     try:
         return errand()
     except (Unreachable, BadCertificate) as error:

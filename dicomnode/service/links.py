@@ -115,5 +115,5 @@ def web_link(destination: Destination) -> Iterator[WebLink]:
 def _failure_reason(response: requests.Response) -> int | None:
     try:
         return int(response.json()[_FAILED_SOP_SEQUENCE]["Value"][0][_FAILURE_REASON]["Value"][0])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return None

@@ -145,7 +145,7 @@ class Node:
         return stack
 
     def submit_review(
-        self, series_id: int, *, based_on: int, reviewer: str, write: Callable[[Path], "Record"]
+        self, series_id: int, *, based_on: int, reviewer: str, write: Callable[[Path], Record]
     ) -> int:
         """Publish the results that `write` puts in a folder, and return their revision number."""
         self._reviewable(series_id, based_on)

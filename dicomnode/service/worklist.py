@@ -69,7 +69,7 @@ class Delivery:
     error: str | None
 
     @classmethod
-    def of(cls, row: sqlite3.Row, root: Path) -> "Delivery":
+    def of(cls, row: sqlite3.Row, root: Path) -> Delivery:
         values = dict(row) | {"path": root / row["path"], "state": DeliveryState(row["state"])}
         return cls(*(values[name] for name in cls.__dataclass_fields__))  # type: ignore[arg-type]
 

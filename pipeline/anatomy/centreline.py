@@ -18,7 +18,7 @@ class Branch:
     """The stretch from one fork to the next."""
 
     points_lps_mm: np.ndarray
-    children: tuple["Branch", ...]
+    children: tuple[Branch, ...]
 
     @property
     def all_points_lps_mm(self) -> np.ndarray:

@@ -73,7 +73,7 @@ def _nearby_support(fusion: Fusion, voxels: np.ndarray) -> np.ndarray:
         if not len(voted):
             continue
         low = (banded[voted].min(0) - reach).clip(0)
-        box = tuple(map(slice, low, banded[voted].max(0) + reach + 1))
+        box = tuple(map(slice, low, banded[voted].max(0) + reach + 1, strict=True))
         support = (fusion.labels[box] == structure).astype(np.float32)
         support[tuple((banded[voted] - low).T)] = fusion.support[voted, structure]
         within = np.ones(len(voxels), bool)

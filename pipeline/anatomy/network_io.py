@@ -21,7 +21,9 @@ def whole_blocks(box: Box, block: ArrayLike) -> Box:
     """The box grown until it starts and ends on multiples of the block's size."""
     low, high = np.array([(part.start, part.stop) for part in box]).T
     size = np.asarray(block)
-    return tuple(map(slice, (low // size * size).tolist(), (-(-high // size) * size).tolist()))
+    return tuple(
+        map(slice, (low // size * size).tolist(), (-(-high // size) * size).tolist(), strict=True)
+    )
 
 
 def coarse_box(fine: Box) -> Box:

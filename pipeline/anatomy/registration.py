@@ -1,12 +1,10 @@
 """Step 2 of the paper, first half: one atlas carried onto the scan.
 
-An affine start from the carina, lungs and spine; label-guided SyN by ANTs; then a local search.
+An affine start from carina, lungs and spine; label-guided diffeomorphic demons; a local search.
 Until the atlas is sampled, places are voxel indices (z, y, x) of the target's grid.
 """
 
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import SimpleITK as sitk
@@ -26,10 +24,8 @@ _SHADES = (-2.0, -1.1, -1.0, 0.0, 0.7, 1.0)
 # The guiding labels get shades of their own, the same in atlas and target.
 _GUIDE_SHADES = {Structure.AIRWAYS: -3.5, Structure.SPINE: -0.5}
 _SCANNER_BLUR_VOXELS = 0.55
-_SYN_VOXELS = 5  # SyN takes the large steps, on blocks this wide; as it is slow
-_SYN_ITERATIONS = (10, 16)  # at half that resolution, and at that resolution
-_SYN_STEP = 0.3
-_SYN_FLOW_VARIANCE = 4
+_DEMONS_STEPS = {10: 15, 5: 20}  # by the width of a block in voxels: they make the large moves
+_FIELD_SMOOTHING_BLOCKS = 0.8
 _LANDMARK_LEVELS_MM = (-80, -40, 0, 30, 60)  # above the carina
 _CARINA_WEIGHT = 3.0
 _STIFFNESS_MM = 60.0  # holds the affine start near a plain shift, as landmarks this far out would
@@ -58,7 +54,7 @@ def register(atlas: Atlas, target: Target) -> WarpedAtlas:
         return atlas.structures.array.ravel()[flat], flat
 
     structures, flat = sample(knots)
-    places = knots + _syn(fixed, _image(atlas, flat, structures, target.blood_hu, {}), knots)
+    places = knots + _demons(fixed, _image(atlas, flat, structures, target.blood_hu, {}), knots)
 
     structures, flat = sample(places)
     vessel_hu = _vessel_hu(target, structures, atlas.tissues.array.ravel()[flat])
@@ -108,7 +104,7 @@ def _vessel_hu(
     hu, owner = target.ct.array[blood], structures[blood]
     return {
         Structure(value): max(float(np.quantile(hu[owner == value], 0.65)), UNENHANCED_BLOOD_HU)
-        for value in np.flatnonzero(np.bincount(owner) >= _MIN_VESSEL_VOXELS)
+        for value in np.flatnonzero(np.bincount(owner) >= _MIN_VESSEL_VOXELS).tolist()
     }
 
 
@@ -146,29 +142,22 @@ def _affine_start(atlas: Atlas, target: Target) -> np.ndarray:
     return np.vstack([index[:3] - index[3], index[3]])
 
 
-def _syn(fixed: np.ndarray, moving: np.ndarray, knots: np.ndarray) -> np.ndarray:
+def _demons(fixed: np.ndarray, moving: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The displacement at each knot, in the target's voxels."""
-    import ants  # seconds to import
-
-    def in_blocks(image: np.ndarray) -> "ants.ANTsImage":
-        padded = np.pad(image, [(0, -count % _SYN_VOXELS) for count in image.shape], mode="edge")
-        means = sitk.BinShrink(sitk.GetImageFromArray(padded), [_SYN_VOXELS] * 3)
-        return ants.from_numpy(sitk.GetArrayFromImage(means))
-
-    with TemporaryDirectory() as folder:
-        ants.registration(
-            in_blocks(fixed),
-            in_blocks(moving),
-            "SyNOnly",
-            outprefix=f"{folder}/",
-            syn_metric="demons",  # of every voxel, so nothing is left to chance
-            grad_step=_SYN_STEP,
-            flow_sigma=_SYN_FLOW_VARIANCE,
-            reg_iterations=_SYN_ITERATIONS,
-        )
-        field = sitk.ReadImage(Path(folder) / "1Warp.nii.gz")
-    blocks = (knots - (_SYN_VOXELS - 1) / 2) / _SYN_VOXELS
-    return _interpolated(sitk.GetArrayFromImage(field).T, blocks) * _SYN_VOXELS
+    padding = [(0, -count % max(_DEMONS_STEPS)) for count in fixed.shape]
+    images = [sitk.GetImageFromArray(np.pad(image, padding, "edge")) for image in (fixed, moving)]
+    demons = sitk.DiffeomorphicDemonsRegistrationFilter()
+    demons.SetStandardDeviations(_FIELD_SMOOTHING_BLOCKS)
+    demons.SmoothUpdateFieldOn()
+    demons.SetMaximumRMSError(0)  # that sum, and so an early stop, would depend on the threads
+    field = sitk.Image([1, 1, 1], sitk.sitkVectorFloat64)
+    for width, steps in _DEMONS_STEPS.items():
+        here, there = (sitk.BinShrink(image, [width] * 3) for image in images)
+        demons.SetNumberOfIterations(steps)
+        start = sitk.Resample(field, here, useNearestNeighborExtrapolator=True)
+        field = demons.Execute(here, there, start)
+    shifts = np.moveaxis(sitk.GetArrayFromImage(field), -1, 0)[::-1]
+    return _interpolated(shifts, (knots - (width - 1) / 2) / width)
 
 
 def _interpolated(field: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class Forest(StoredArrays):
         if (self.children[splits] <= splits[:, None]).any():
             raise ValueError("a tree of the forest loops")
 
-    def only(self, trees: np.ndarray) -> "Forest":
+    def only(self, trees: np.ndarray) -> Forest:
         return Forest(self.roots[trees], self.feature, self.value, self.children)
 
     def probability(self, features: np.ndarray) -> np.ndarray:

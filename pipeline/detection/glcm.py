@@ -66,8 +66,8 @@ def _overlap(shape: tuple[int, ...], offset: Offset) -> tuple[slice, ...]:
 
 
 def _levels(p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    row, column = np.indices(p.shape[-2:]) + 1
-    return row, column
+    levels = np.indices(p.shape[-2:]) + 1
+    return levels[0], levels[1]
 
 
 def _gap(p: np.ndarray) -> np.ndarray:

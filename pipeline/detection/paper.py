@@ -81,7 +81,7 @@ class PaperMethod:
         stored = {"format": FORMAT, "min_confidence": self.min_confidence}
         (folder / DESCRIPTION).write_text(json.dumps(stored, indent=2) + "\n")
 
-    def segment(self, scan: Volume, chest: Chest) -> "PaperSegmentation":
+    def segment(self, scan: Volume, chest: Chest) -> PaperSegmentation:
         target = Target.of(scan, chest)
         fusion = fuse([register(atlas, target) for atlas in self.atlases.values()])
         anatomy = Volume(self.corrector.correct(target, fusion), target.grid)

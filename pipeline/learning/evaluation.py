@@ -9,6 +9,7 @@ from pipeline.detection.network_folder import Description
 from pipeline.learning.dataset import Case
 from pipeline.learning.figures import Figures, pool
 from pipeline.learning.held_out import Progress, ScanScore, folds_of, score_folds
+from pipeline.learning.paper_training import train_paper
 from pipeline.learning.plots import save_plots
 from pipeline.methods import load_method
 from pipeline.options import MethodName
@@ -17,8 +18,6 @@ from pipeline.options import MethodName
 def cross_validate_paper(
     cases: Sequence[Case], work: Path, progress: Progress, *, simulate: bool
 ) -> list[ScanScore]:
-    from pipeline.learning.paper_training import train_paper  # ANTs is slow to import
-
     methods = {}
     for fold in folds_of(cases):
         models = work / f"without-fold-{fold}"

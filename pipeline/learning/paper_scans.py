@@ -18,7 +18,7 @@ from pipeline.volume import Grid, Volume
 
 Arrays = Mapping[str, np.ndarray]
 
-_CACHE = "paper-1"  # raise the number whenever a cached step would give another result
+_CACHE = "paper-2"  # raise the number whenever a cached step would give another result
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ def centroid_lps_mm(mask: Volume) -> np.ndarray:
 def place_in(grid: Grid, crop: Grid) -> Box:
     """Where a crop of the grid lies in it."""
     start = np.rint(grid.to_index(crop.origin_lps_mm)).astype(int)
-    return tuple(map(slice, start.tolist(), (start + crop.shape).tolist()))
+    return tuple(map(slice, start.tolist(), (start + crop.shape).tolist(), strict=True))
 
 
 def labelled_parts(labels: Volume) -> dict[int, Volume]:

@@ -51,9 +51,8 @@ def assign(station_labels: Volume, mask: Volume) -> Assignment:
         counts / len(points) * volume_ml >= MIN_INVOLVED_ML
     )
     involved[counts.argmax()] = True
-    names = [
-        BY_VALUE[value].name for value in np.argsort(-counts, kind="stable") if involved[value]
-    ]
+    ranked = np.argsort(-counts, kind="stable").tolist()
+    names = [BY_VALUE[value].name for value in ranked if involved[value]]
     station, centre = STATIONS[names[0]], points.mean(0)
     return Assignment(
         station=station.name,

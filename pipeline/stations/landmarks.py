@@ -144,7 +144,8 @@ def find_landmarks(chest: Chest, ct: Volume, anatomy: Volume) -> Landmarks:
 
 def _trachea(anatomy: Volume, carina: np.ndarray) -> Course:
     """The lumen's section in each slice upwards from the carina, leaving out apical bronchi."""
-    level, *centre = anatomy.grid.to_index(carina + np.array([0, 0, TRACHEA_ABOVE_CARINA_MM]))
+    start = anatomy.grid.to_index(carina + np.array([0, 0, TRACHEA_ABOVE_CARINA_MM]))
+    level, centre = start[0], start[1:]
     voxels = []
     for z in range(round(level), len(anatomy.array)):
         lumen = anatomy.array[z] == S.AIRWAYS

@@ -85,7 +85,7 @@ def save(visit: Person, result: Found, wanted: Edits) -> Response:
     reviewer, series_id = visit.account.name, result.series.id
     changes = viewer.call(viewing.preview, subject).changes
 
-    def write(folder: Path) -> "Record":
+    def write(folder: Path) -> Record:
         try:
             return viewer.call(viewing.write_revision, subject, reviewer, folder)
         except Exception:

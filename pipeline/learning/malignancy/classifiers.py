@@ -40,7 +40,7 @@ def platt_scaling(scores: np.ndarray, malignant: np.ndarray) -> tuple[float, flo
     positives, negatives = malignant.sum(), (~malignant).sum()
     target = np.where(malignant, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     spread = scores.std() or 1.0
-    fitted = LogisticRegression(C=1e4).fit(
+    fitted = LogisticRegression(alpha=1e-4).fit(
         np.tile(scores / spread, 2)[:, None],
         np.repeat([True, False], len(scores)),
         sample_weight=np.r_[target, 1 - target],

@@ -46,7 +46,7 @@ def bootstrap_roc(scores: np.ndarray, cohort: Cohort) -> Roc:
     )
     has_both = (true[:, -1] > 0) & (false[:, -1] > 0)
     true, false = (counts[has_both] / counts[has_both, -1:] for counts in (true, false))
-    aucs = np.trapezoid(true, false)
+    aucs = np.asarray(np.trapezoid(true, false))
     curves = [np.interp(FALSE_POSITIVE_RATES, x, y) for x, y in zip(false, true, strict=True)]
     return Roc(
         auc=float(aucs[0]),

@@ -24,7 +24,7 @@ def calibrate(scans: Sequence[Detections], fallback: Calibration) -> Calibration
     if min(truth.count(True), truth.count(False)) < 3:
         return fallback
     scores = logit(np.clip([report.confidence for report in reports], 1e-4, 0.9999))
-    fit = LogisticRegression(C=10).fit(scores[:, None], truth)
+    fit = LogisticRegression(alpha=0.1).fit(scores[:, None], truth)
     if fit.coef_.item() <= 0:
         return fallback
     platt = Calibration(round(fit.coef_.item(), 4), round(fit.intercept_.item(), 4))

@@ -70,7 +70,7 @@ class Growth:
         half_mm = np.linalg.norm(self.axes_mm, axis=1) * reach + spacing_mm
         low = ((self.centre_mm - half_mm) / spacing_mm).astype(int).clip(0, np.array(shape) - 1)
         high = ((self.centre_mm + half_mm) / spacing_mm + 1).astype(int).clip(low + 1, shape)
-        box = tuple(map(slice, low, high))
+        box = tuple(map(slice, low, high, strict=True))
         axes = zip(voxel_centres_mm(shape, spacing_mm), box, self.centre_mm, strict=True)
         offsets = np.meshgrid(*(axis[part] - float(at) for axis, part, at in axes), indexing="ij")
         return box, np.stack(offsets)

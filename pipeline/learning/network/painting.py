@@ -154,6 +154,6 @@ def _add_disease(
     if rng.random() < min(growth.radius_mm / 50, 0.4):  # necrosis
         content += spot(rng.uniform(0.4, 0.8), 0.12) * (rng.uniform(5, 30) - level)
     if rng.random() < 0.08 and growth.radius_mm < 14:  # calcification, from a fleck to the whole
-        content += spot(rng.choice([0.2, 0.3, 0.5, 0.9]), 0.3) * rng.uniform(150, 900)
+        content += spot(float(rng.choice([0.2, 0.3, 0.5, 0.9])), 0.3) * rng.uniform(150, 900)
     elif rng.random() < 0.12 and growth.radius_mm < 10:  # a fatty hilum
         content += spot(rng.uniform(0.25, 0.45), 0.35) * rng.uniform(-110, -50)

@@ -207,7 +207,7 @@ def _noise_block(hu: np.ndarray) -> np.ndarray:
     unevenness[(mean < 0) | (mean > 500)] = np.inf
     centre = np.array(np.unravel_index(unevenness.argmin(), mean.shape)) * 4 + 2
     low = (centre - size // 2).clip(0, hu.shape - size)
-    block = hu[tuple(map(slice, low, low + size))]
+    block = hu[tuple(map(slice, low, low + size, strict=True))]
     return (block - ndimage.gaussian_filter(block, 3)).astype(np.float32)
 
 

@@ -55,7 +55,7 @@ class Warp:
         ]
         return cls(np.stack(source), matrix)
 
-    def moved(self, shift_mm: np.ndarray) -> "Warp":
+    def moved(self, shift_mm: np.ndarray) -> Warp:
         """The same warp with the patch's content shifted by a (3, z, y, x) field."""
         return Warp(self.source_mm - np.tensordot(self.matrix, shift_mm, 1), self.matrix)
 
@@ -70,7 +70,7 @@ class Warp:
         index = self.source_mm.reshape(3, -1) / SPACING_MM[:, None].astype(np.float32)
         low = np.floor(index.min(1)).astype(int).clip(0, np.array(hu.shape) - 2)
         high = (np.ceil(index.max(1)).astype(int) + 1).clip(low + 2, hu.shape)
-        part = torch.from_numpy(hu[tuple(map(slice, low, high))].astype(np.float32))
+        part = torch.from_numpy(hu[tuple(map(slice, low, high, strict=True))].astype(np.float32))
         scale = 2 / ((high - low - 1) * SPACING_MM)
         offset = -1 - low * SPACING_MM * scale
         unit = [source_mm[axis] * float(scale[axis]) + float(offset[axis]) for axis in (2, 1, 0)]

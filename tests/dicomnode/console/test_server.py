@@ -8,7 +8,7 @@ import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
 
-import httpx
+import httpx2
 import pytest
 
 from dicomnode.console.accounts import Accounts
@@ -38,7 +38,7 @@ def test_the_token_is_printed_at_the_first_start_only_and_stays_valid(
             pass
     with serve_console(bench.node, ConsoleSettings(port=0)) as port:
         assert "token=" not in capsys.readouterr().out
-        answer = httpx.get(f"http://127.0.0.1:{port}/login?token={token}", trust_env=False)
+        answer = httpx2.get(f"http://127.0.0.1:{port}/login?token={token}", trust_env=False)
         assert answer.status_code == 303
 
 
@@ -54,7 +54,7 @@ def test_with_tls_the_link_is_https_and_the_cookie_secure(
     with serve_console(bench.node, ConsoleSettings(port=0, tls=tls)):
         link = re.search(r"https://\S+", capsys.readouterr().out)[0]
         trust = ssl.create_default_context(cafile=tls["certificate"])
-        assert "Secure" in httpx.get(link, verify=trust, trust_env=False).headers["set-cookie"]
+        assert "Secure" in httpx2.get(link, verify=trust, trust_env=False).headers["set-cookie"]
 
 
 def test_a_real_orthanc_sends_by_stow_rs(bench, program, tmp_path):

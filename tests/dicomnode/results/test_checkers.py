@@ -57,7 +57,7 @@ def test_results_for_a_real_scan_are_valid(real_data, tmp_path, program):
     files = sorted((real_data / "scans/4dlung-113/ct").iterdir())
     series = read_series(files)
     grid = series.scan.grid.crop(
-        tuple(map(slice, (50, 220, 210), np.add((50, 220, 210), GRID.shape)))
+        tuple(map(slice, (50, 220, 210), np.add((50, 220, 210), GRID.shape), strict=True))
     )
     write_results(tmp_path, make_findings(3, grid=grid), series)
     validate(program, tmp_path, files[0])

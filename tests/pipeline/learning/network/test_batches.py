@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ def test_a_network_learns_from_every_scan_but_those_of_its_own_fold(monkeypatch,
     monkeypatch.setattr(batches, "random_patch", patch_that_names_its_scan)
     monkeypatch.setattr(batches, "POOLED_BATCH", (6, (8, 8, 8)))
     monkeypatch.setattr(batches, "POOLED_SHAPE", (10, 10, 10))
+    forking = partial(batches.DataLoader, multiprocessing_context="fork")  # keeps the stand-ins
+    monkeypatch.setattr(batches, "DataLoader", forking)
     arguments = (FOLDS, range(12), 0)
     steps = (
         batches.pooled_batches(*arguments, torch.device("cpu"))
