@@ -22,7 +22,8 @@ _SMOOTHING_VOXELS = 0.6
 _SEED_PROBABILITY = 0.06  # low: the committee can drop a candidate, but never add one
 _LEAST_PROBABILITY = 0.03
 _BORDER_SHARE = 0.3  # of a hill's height: below it, the level set is pushed back
-_DIP = 0.06  # two peaks are two nodes when the probability between them falls by this much
+_DIP = 0.06  # two peaks are two nodes when the probability between them falls by this much,
+_DIP_SHARE = 0.25  # and by this share of the lower one
 _MIN_VOXELS = 10  # a ball of 5 mm
 _MAX_CANDIDATES = 100  # twice the paper's usual number; the likeliest are kept
 
@@ -65,7 +66,8 @@ def _priors(probability: Volume) -> Iterator[tuple[float, Volume]]:
         height = part.array * own
         if height.max() < _SEED_PROBABILITY or own.sum() < _MIN_VOXELS:
             continue
-        summits = local_maxima(reconstruction(height - _DIP, height)) & own
+        dip = np.maximum(_DIP, _DIP_SHARE * height)
+        summits = local_maxima(reconstruction(height - dip, height)) & own
         hills = watershed(-height, ndimage.label(summits, CORNERS)[0], mask=own)
         for value in range(1, hills.max() + 1):
             hill = hills == value
