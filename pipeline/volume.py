@@ -20,6 +20,11 @@ CORNERS = np.ones((3, 3, 3), bool)
 IN_SLICE = np.pad(np.array([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], bool), ((1, 1), (0, 0), (0, 0)))
 
 
+def box_between(low: np.ndarray, high: np.ndarray) -> Box:
+    """From the first index on each axis up to, but without, the second."""
+    return tuple(map(slice, low.tolist(), high.tolist(), strict=True))
+
+
 def widened(box: Box, voxels: int) -> Box:
     """With a margin on every side. Slicing itself stops at an array's far end."""
     return tuple(slice(max(part.start - voxels, 0), part.stop + voxels) for part in box)
@@ -77,7 +82,7 @@ class Grid:
         margin = np.asarray(margin_mm) / self.spacing_mm
         low = np.floor(index.min(0) - margin + 1e-6).clip(0, self.shape).astype(int)
         high = (np.ceil(index.max(0) + margin - 1e-6) + 1).clip(0, self.shape).astype(int)
-        return tuple(map(slice, low.tolist(), high.tolist(), strict=True))
+        return box_between(low, high)
 
     def crop(self, box: Box) -> Grid:
         spans = [range(count)[part] for count, part in zip(self.shape, box, strict=True)]

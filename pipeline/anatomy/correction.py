@@ -18,6 +18,7 @@ from pipeline.anatomy.neighbourhood import around
 from pipeline.anatomy.registration import shade
 from pipeline.anatomy.structures import Structure
 from pipeline.anatomy.target import Target
+from pipeline.volume import box_between
 
 _CUBE = np.array(list(product((-1, 0, 1), repeat=3)))
 _FACES = _CUBE[np.abs(_CUBE).sum(1) <= 1]
@@ -73,7 +74,7 @@ def _nearby_support(fusion: Fusion, voxels: np.ndarray) -> np.ndarray:
         if not len(voted):
             continue
         low = (banded[voted].min(0) - reach).clip(0)
-        box = tuple(map(slice, low, banded[voted].max(0) + reach + 1, strict=True))
+        box = box_between(low, banded[voted].max(0) + reach + 1)
         support = (fusion.labels[box] == structure).astype(np.float32)
         support[tuple((banded[voted] - low).T)] = fusion.support[voted, structure]
         within = np.ones(len(voxels), bool)

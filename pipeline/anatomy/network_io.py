@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.anatomy.structures import Structure
-from pipeline.volume import Box
+from pipeline.volume import Box, box_between
 
 FINE_SPACING_MM = np.array([2.5, 1.0, 1.0])  # CT going in, and the lesion map coming out
 COARSE_SPACING_MM = np.array([2.5, 2.0, 2.0])  # position going in; classes and seams coming out
@@ -21,9 +21,7 @@ def whole_blocks(box: Box, block: ArrayLike) -> Box:
     """The box grown until it starts and ends on multiples of the block's size."""
     low, high = np.array([(part.start, part.stop) for part in box]).T
     size = np.asarray(block)
-    return tuple(
-        map(slice, (low // size * size).tolist(), (-(-high // size) * size).tolist(), strict=True)
-    )
+    return box_between(low // size * size, -(-high // size) * size)
 
 
 def coarse_box(fine: Box) -> Box:

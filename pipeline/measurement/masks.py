@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from pipeline.measurement.contour import LEVEL
-from pipeline.volume import IN_SLICE, Box, Grid, Volume, widened
+from pipeline.volume import IN_SLICE, Box, Grid, Volume, box_between, widened
 
 
 def mask_of(membership: Volume) -> Volume:
@@ -30,7 +30,7 @@ def centroid_lps_mm(mask: Volume) -> np.ndarray:
 def place_in(grid: Grid, crop: Grid) -> Box:
     """Where a crop of the grid lies in it."""
     start = np.rint(grid.to_index(crop.origin_lps_mm)).astype(int)
-    return tuple(map(slice, start.tolist(), (start + crop.shape).tolist(), strict=True))
+    return box_between(start, start + crop.shape)
 
 
 def labelled_parts(labels: Volume) -> dict[int, Volume]:

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from pipeline.anatomy.network_io import COARSE_SPACING_MM
 from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.network.warp import voxel_centres_mm
-from pipeline.volume import Box
+from pipeline.volume import Box, box_between
 
 SHORT_AXIS_RANGE_MM = (5.0, 50.0)
 MOST_PUSHES = 3
@@ -70,7 +70,7 @@ class Growth:
         half_mm = np.linalg.norm(self.axes_mm, axis=1) * reach + spacing_mm
         low = ((self.centre_mm - half_mm) / spacing_mm).astype(int).clip(0, np.array(shape) - 1)
         high = ((self.centre_mm + half_mm) / spacing_mm + 1).astype(int).clip(low + 1, shape)
-        box = tuple(map(slice, low, high, strict=True))
+        box = box_between(low, high)
         axes = zip(voxel_centres_mm(shape, spacing_mm), box, self.centre_mm, strict=True)
         offsets = np.meshgrid(*(axis[part] - float(at) for axis, part, at in axes), indexing="ij")
         return box, np.stack(offsets)

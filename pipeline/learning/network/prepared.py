@@ -13,7 +13,7 @@ from pipeline.anatomy.structures import FIRST_NODE, Structure
 from pipeline.learning.dataset import LabelledScan
 from pipeline.stations import map_stations
 from pipeline.stations.table import STATIONS
-from pipeline.volume import AIR_HU, Grid, Volume
+from pipeline.volume import AIR_HU, Grid, Volume, box_between
 
 SPACING_MM = np.array([1.25, 1.0, 1.0])  # finer than the network's slices, to lose less in warps
 
@@ -207,7 +207,7 @@ def _noise_block(hu: np.ndarray) -> np.ndarray:
     unevenness[(mean < 0) | (mean > 500)] = np.inf
     centre = np.array(np.unravel_index(unevenness.argmin(), mean.shape)) * 4 + 2
     low = (centre - size // 2).clip(0, hu.shape - size)
-    block = hu[tuple(map(slice, low, low + size, strict=True))]
+    block = hu[box_between(low, low + size)]
     return (block - ndimage.gaussian_filter(block, 3)).astype(np.float32)
 
 

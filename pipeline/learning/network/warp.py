@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from pipeline.anatomy.network_io import COARSE_SPACING_MM
 from pipeline.learning.network.prepared import SPACING_MM
+from pipeline.volume import box_between
 
 ROTATION_SD_DEGREES = (7.0, 4.0, 5.0)  # about z, y and x
 ELASTIC_SD_MM = 3.0
@@ -70,7 +71,7 @@ class Warp:
         index = self.source_mm.reshape(3, -1) / SPACING_MM[:, None].astype(np.float32)
         low = np.floor(index.min(1)).astype(int).clip(0, np.array(hu.shape) - 2)
         high = (np.ceil(index.max(1)).astype(int) + 1).clip(low + 2, hu.shape)
-        part = torch.from_numpy(hu[tuple(map(slice, low, high, strict=True))].astype(np.float32))
+        part = torch.from_numpy(hu[box_between(low, high)].astype(np.float32))
         scale = 2 / ((high - low - 1) * SPACING_MM)
         offset = -1 - low * SPACING_MM * scale
         unit = [source_mm[axis] * float(scale[axis]) + float(offset[axis]) for axis in (2, 1, 0)]
