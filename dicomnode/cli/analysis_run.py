@@ -1,5 +1,7 @@
 """What `analyze` does once its arguments are parsed, and what it shows meanwhile."""
 
+import atexit
+import gc
 import os
 import tempfile
 from collections import Counter
@@ -32,6 +34,7 @@ _CLUSTER_JOBS_AT_ONCE = 256
 
 def run(inputs: list[Path], template: Job, workers: int | None, cluster: str | None) -> int:
     """The exit code."""
+    atexit.register(gc.freeze)  # a last search of the libraries for garbage takes 0.4 s
     errors = Console(stderr=True)
     try:
         with _scratch(template.out) as scratch:

@@ -1,7 +1,5 @@
 """The `mediastinode` command. Each subcommand imports its heavy libraries only when it runs."""
 
-import atexit
-import gc
 from typing import Annotated
 
 import typer
@@ -37,4 +35,3 @@ def main(
     ] = False,
 ) -> None:
     """Find, station and measure mediastinal lymph nodes on chest CT. For research use only."""
-    atexit.register(gc.freeze)  # a last search of the libraries for garbage takes 0.4 s
